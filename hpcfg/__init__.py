@@ -1,0 +1,20 @@
+"""Inference of r with SMICA, and maps of foreground power with BipoSH estimators."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hpcfg.files.maps import read_map
+    from hpcfg.sphere.masks import apodize
+    from hpcfg.sphere.separation import b_modes
+
+__all__ = ["apodize", "b_modes", "read_map"]
+
+_HOMES = {"apodize": "sphere.masks", "b_modes": "sphere.separation", "read_map": "files.maps"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that the command line starts without the numerical stack.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hpcfg' has no attribute {name!r}")
+    return getattr(import_module(f"hpcfg.{_HOMES[name]}"), name)

@@ -1,0 +1,192 @@
+"""The one reader of maps, masks, hits and covariances, and the writer of maps."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import healpy as hp
+import numpy as np
+
+from hpcfg.arrays import FloatArray
+from hpcfg.errors import InputError
+from hpcfg.files.schema import MapDefaults, MapFile
+from hpcfg.files.table import Table, open_table, squashed
+from hpcfg.files.units import EXAMPLES, parse_unit
+from hpcfg.sphere.grid import nside_of
+from hpcfg.sphere.masks import is_binary
+from hpcfg.sphere.resample import FRAME_LETTERS, Frame
+
+NO_DEFAULTS = MapDefaults()
+SHARP_STEP = 0.6  # between neighbouring pixels; a mask with such a step has no taper
+
+_STOKES = re.compile(r"(?:STOKES)?(I|T|TEMPERATURE|Q|U)(?:STOKES|POLARI[SZ]ATION|POL)?")
+_COVARIANCE = re.compile(r"(?:COV|VAR)?(QQ|UU|QU)(?:COV|VAR)?")
+_NAMELESS = re.compile(r"(COL|COLUMN|FIELD|MAP|SIGNAL|UNKNOWN|DATA|ARR|C|F)?\d*")
+_FRAMES: dict[str, Frame] = {
+    **dict.fromkeys(["G", "GAL", "GALACTIC"], "galactic"),
+    **dict.fromkeys(["C", "Q", "CELESTIAL", "EQU", "EQUATORIAL", "ICRS", "FK5"], "equatorial"),
+    **dict.fromkeys(["E", "ECL", "ECLIPTIC"], "ecliptic"),
+}
+
+
+@dataclass(frozen=True)
+class SkyMap:
+    """Pixels in RING order, in the frame and at the resolution of their file."""
+
+    values: FloatArray
+    frame: Frame | None  # None where neither the file nor the user says
+    path: Path
+
+    @property
+    def nside(self) -> int:
+        return nside_of(self.values)
+
+
+def read_map(
+    path: str | os.PathLike[str],
+    fields: Literal["I", "QU", "IQU"] = "QU",
+    units: str | None = None,
+    frequency_ghz: float | None = None,
+) -> SkyMap:
+    """Read `values` [field, pixel]: RING, uK_CMB, COSMO convention, NaN where unobserved.
+
+    `units` serves a file that states none. RJ and MJy/sr are converted at `frequency_ghz`.
+    """
+    if fields not in ("I", "QU", "IQU"):
+        raise InputError(f"unknown fields {fields!r}; choose 'I', 'QU' or 'IQU'")
+    if units is not None and parse_unit(units) is None:
+        raise InputError(f"unknown units {units!r}; write them like {EXAMPLES}")
+    return read_stokes(MapFile(file=Path(path), units=units), NO_DEFAULTS, frequency_ghz, fields)
+
+
+def read_stokes(source: MapFile, defaults: MapDefaults, frequency_ghz: float | None, fields: str = "QU") -> SkyMap:
+    """`read_map` for a file that a run file names."""
+    with open_table(source.file, source.ordering) as table:
+        columns = _stokes_columns(table, fields)
+        factors = [_to_uk_cmb(table, column, source, defaults, frequency_ghz) for column in columns]
+        if "U" in fields:
+            factors[-1] *= _sign_of_u(table)
+        values = np.array([table.read(column) for column in columns])
+        values *= np.c_[factors]
+        return SkyMap(values, _frame(table, source, defaults), source.file)
+
+
+def read_covariance(source: MapFile, defaults: MapDefaults, frequency_ghz: float) -> SkyMap:
+    """[(QQ, UU, QU), pixel] in uK_CMB^2. Columns that are named like a sky map are taken for variances."""
+    with open_table(source.file, source.ordering) as table:
+        named = _named_columns(table, _COVARIANCE)
+        variances = [named["QQ"], named["UU"]] if {"QQ", "UU"} <= set(named) else _stokes_columns(table, "QU")
+
+        def read(column: str) -> FloatArray:
+            return table.read(column) * _to_uk_cmb(table, column, source, defaults, frequency_ghz) ** 2
+
+        qq, uu = map(read, variances)
+        qu = _sign_of_u(table) * read(named["QU"]) if "QU" in named else np.zeros(qq.size)
+        if np.any(qq < 0) or np.any(uu < 0):
+            raise InputError(f"{source.file} has negative variances in {variances}; give the noise covariance")
+        # Map-makers write a variance of zero where they had no data.
+        values = np.where((qq > 0) & (uu > 0), [qq, uu, qu], np.nan)
+        return SkyMap(values, _frame(table, source, defaults), source.file)
+
+
+def read_hits(source: MapFile, defaults: MapDefaults) -> SkyMap:
+    """Hits [pixel] relative to their peak."""
+    counts = _read_weights(source, defaults, preferred=("HITS", "NHITS", "NOBS"))
+    return SkyMap(counts.values / counts.values.max(), counts.frame, counts.path)
+
+
+def read_mask(source: MapFile, defaults: MapDefaults) -> SkyMap:
+    """A mask [pixel] that peaks at 1: binary, unless the file is already tapered."""
+    weights = _read_weights(source, defaults)
+    peak = weights.values.max()
+    mask = weights.values / peak
+    if peak > 1.01 and not is_binary(mask):  # hit counts
+        mask = 1.0 * (mask > 0)
+    elif np.abs(np.diff(mask)).max() > SHARP_STEP:
+        mask = 1.0 * (mask > 0.5)
+    return SkyMap(mask, weights.frame, weights.path)
+
+
+def write_map(
+    path: Path, columns: Mapping[str, FloatArray], *, units: str, frame: Frame | None, cards: Mapping[str, str]
+) -> None:
+    """Write full RING maps, with UNSEEN for NaN."""
+    values = [np.where(np.isnan(column), hp.UNSEEN, column) for column in columns.values()]
+    header = {"BAD_DATA": hp.UNSEEN, "POLCCONV": "COSMO", **cards}
+    hp.write_map(
+        path,
+        values,
+        coord=frame and FRAME_LETTERS[frame],
+        column_names=list(columns),
+        column_units=units,
+        dtype=np.float64,
+        extra_header=list(header.items()),
+        overwrite=True,
+    )
+
+
+def _read_weights(source: MapFile, defaults: MapDefaults, preferred: Sequence[str] = ()) -> SkyMap:
+    with open_table(source.file, source.ordering) as table:
+        wanted = [squashed(source.column)] if source.column else preferred
+        columns = [column for column in table.columns if squashed(column) in wanted]
+        if source.column and not columns:
+            raise InputError(f"{source.file} has no column {source.column}; set column to one of {table.columns}")
+        first, *others = columns or table.columns
+        values = table.read(first)
+        if not all(np.array_equal(values, table.read(other), equal_nan=True) for other in others):
+            raise InputError(f"{source.file} has several different columns; set column to one of {table.columns}")
+        values = np.nan_to_num(values)
+        # Tapers made in harmonic space dip just below zero.
+        if values.max() <= 0 or values.min() < -0.01 * values.max():
+            raise InputError(f"{source.file} is empty or has negative weights; give a mask or a hits map")
+        return SkyMap(np.maximum(values, 0), _frame(table, source, defaults), source.file)
+
+
+def _named_columns(table: Table, pattern: re.Pattern[str]) -> dict[str, str]:
+    matches = ((pattern.fullmatch(squashed(column)), column) for column in reversed(table.columns))
+    return {"I" if match[1].startswith("T") else match[1]: column for match, column in matches if match}
+
+
+def _stokes_columns(table: Table, fields: str) -> list[str]:
+    named = _named_columns(table, _STOKES)
+    if all(_NAMELESS.fullmatch(squashed(column)) for column in table.columns):
+        named = dict(zip({1: "I", 2: "QU", 3: "IQU"}.get(len(table.columns), ""), table.columns, strict=False))
+    if not set(fields) <= set(named):
+        raise InputError(
+            f"{table.path} has the columns {table.columns}, which do not include {'/'.join(fields)}; "
+            "give a file with columns named like Q_STOKES and U_STOKES"
+        )
+    return [named[field] for field in fields]
+
+
+def _sign_of_u(table: Table) -> int:
+    convention = squashed(table.header.get("POLCCONV", "")) or "COSMO"
+    if convention not in ("COSMO", "IAU"):
+        raise InputError(f"{table.path} has POLCCONV = {convention}; set it to COSMO or IAU")
+    return -1 if convention == "IAU" else 1
+
+
+def _to_uk_cmb(
+    table: Table, column: str, source: MapFile, defaults: MapDefaults, frequency_ghz: float | None
+) -> float:
+    text = table.units[column]
+    stated, given = parse_unit(text), parse_unit(source.units or "")
+    if stated and given and stated != given:
+        raise InputError(f"{table.path} is in {text!r}, but was given as {source.units!r}; correct one of them")
+    silent = squashed(text) in ("", "UNKNOWN", "NONE", "NA")
+    unit = stated or given or (parse_unit(defaults.units or "") if silent else None)
+    if unit is None and silent:
+        raise InputError(f"{table.path} does not state its units; set maps.units (or units=) to one like {EXAMPLES}")
+    if unit is None:
+        raise InputError(f'{table.path} has the unknown units {text!r}; give it as {{file = ..., units = "uK_CMB"}}')
+    return unit.in_uk_cmb(frequency_ghz)
+
+
+def _frame(table: Table, source: MapFile, defaults: MapDefaults) -> Frame | None:
+    stated = _FRAMES.get(squashed(table.header.get("COORDSYS")))
+    if stated and source.coordinates and stated != source.coordinates:
+        raise InputError(f"{table.path} is {stated}, but was given as {source.coordinates}; correct one of them")
+    return stated or source.coordinates or defaults.coordinates

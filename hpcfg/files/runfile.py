@@ -1,0 +1,107 @@
+"""Reading run files, overriding their keys, and writing them back."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import tomli_w
+from pydantic import BaseModel, ValidationError
+
+from hpcfg.errors import InputError
+from hpcfg.files.schema import SCHEMAS, Run
+from hpcfg.presets import preset_names, preset_text
+
+RunT = TypeVar("RunT", bound=Run)
+
+
+def load_run(schema: type[RunT], name: str, overrides: Sequence[str] = ()) -> RunT:
+    """The run that a file or a preset describes, with `KEY=VALUE` overrides and absolute paths."""
+    path = Path(name)
+    if path.is_file():
+        content, folder = path.read_bytes(), path.absolute().parent
+    elif name in preset_names():
+        content, folder = preset_text(name).encode(), Path.cwd()
+    else:
+        raise InputError(f"{name} is neither a file nor a preset; correct the path or choose from {preset_names()}")
+    try:
+        settings = tomllib.loads(content.decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{name} is not TOML in UTF-8: {error}; correct it, or start from `hpcfg init`") from None
+    for override in overrides:
+        _override(settings, override)
+    try:
+        return schema.model_validate(settings, context=folder)
+    except ValidationError as error:
+        raise InputError(f"{name}: {_explain(error, schema, settings)}") from None
+
+
+def dump_run(run: Run) -> str:
+    """TOML with every default filled in."""
+    settings = run.model_dump(mode="json", exclude_none=True)
+    return tomli_w.dumps(settings)
+
+
+def flat_settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Every setting under the dotted key that `--set` knows it by."""
+    entries: Iterable[tuple[Any, Any]]
+    if isinstance(value, BaseModel):
+        entries = value
+    elif isinstance(value, list | tuple) and any(isinstance(entry, BaseModel) for entry in value):
+        entries = enumerate(value)
+    else:
+        yield key, value
+        return
+    for name, entry in entries:
+        yield from flat_settings(entry, f"{key}.{name}" if key else name)
+
+
+def _override(settings: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"--set {override} has no value; write KEY=VALUE")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text  # the shell has eaten the quotes
+    *parents, last = key.strip().split(".")
+    table: Any = settings
+    try:
+        for name in parents:
+            table = table[int(name)] if isinstance(table, list) else table.setdefault(name, {})
+        table[int(last) if isinstance(table, list) else last] = value
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise InputError(f"--set {key} names no key; write it like fit.n_fg or channel.0.fwhm_arcmin") from None
+
+
+def _explain(error: ValidationError, schema: type[Run], settings: dict[str, Any]) -> str:
+    for campaign, other in SCHEMAS.items():
+        if set(settings) <= set(other.model_fields) and not set(settings) <= set(schema.model_fields):
+            return f"these are the keys of the other campaign; run `hpcfg {campaign}`"
+    # A misspelt key is also a missing one, and the spelling is the cause.
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        *parents, name = problem["loc"]
+        nearest = difflib.get_close_matches(str(name), _keys_at(schema, parents), n=1, cutoff=0)[0]
+        return f"unknown key {key}; did you mean {nearest}?"
+    if problem["type"] == "missing":
+        return f"{key} is missing; add it (`hpcfg init` has examples)"
+    if problem["type"] == "value_error":
+        return f"{key + ': ' if key else ''}{problem['ctx']['error']}"
+    return f"{key} = {problem['input']!r}: {problem['msg']}"
+
+
+def _keys_at(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
+    for name in location:
+        if isinstance(name, str):
+            model = next(_models_in(model.model_fields[name].annotation))
+    return list(model.model_fields)
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+    if not get_args(annotation) and isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation

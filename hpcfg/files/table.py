@@ -1,0 +1,95 @@
+"""HEALPix files as named columns of pixels, whatever their layout on disk."""
+
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import healpy as hp
+import numpy as np
+from astropy.io import fits
+from astropy.utils.exceptions import AstropyWarning
+
+from hpcfg.arrays import Array, FloatArray
+from hpcfg.errors import InputError
+
+BLANK_ABOVE = 1e29  # UNSEEN is -1.6375e30, give or take its rounding
+MAX_NSIDE = 8192
+
+
+def squashed(text: object) -> str:
+    """Letters and digits only, in upper case: how names are compared."""
+    return re.sub(r"[^A-Z0-9]", "", str(text).upper())
+
+
+@dataclass(frozen=True)
+class Table:
+    """An open file. Columns are read when asked for, since Planck's files hold ten of 200 MB."""
+
+    path: Path
+    units: dict[str, str]  # by column, in the file's order
+    header: dict[str, Any]
+    nested: bool
+    load: Callable[[str], Array]
+    pixels: Array | None = None  # where the file holds only part of the sky
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.units)
+
+    def read(self, column: str) -> FloatArray:
+        """A full map in RING order, with NaN where there are no data."""
+        values = np.array(self.load(column), float).ravel()
+        values[~(np.abs(values) < BLANK_ABOVE) | (values == self.header.get("BAD_DATA"))] = np.nan
+        size = values.size if self.pixels is None else 12 * int(self.header.get("NSIDE", 0)) ** 2
+        nside = round(np.sqrt(size / 12))
+        if size != 12 * nside**2 or not hp.isnsideok(nside, nest=True) or nside > MAX_NSIDE:
+            raise InputError(
+                f"{self.path} has {size} pixels, which is not 12 Nside^2 for a power of two up to "
+                f"{MAX_NSIDE}; give a HEALPix map"
+            )
+        if self.pixels is not None:
+            partial, values = values, np.full(size, np.nan)
+            values[self.pixels] = partial
+        return hp.reorder(values, n2r=True) if self.nested else values
+
+
+@contextmanager
+def open_table(path: Path, ordering: str | None = None) -> Iterator[Table]:
+    """A FITS table, or NumPy's .npz. `ordering` serves a file that does not state its own."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist; correct the path")
+    try:
+        if path.suffix.lower() == ".npz":
+            with np.load(path) as arrays:
+                yield Table(path, dict.fromkeys(arrays, ""), {}, ordering == "nested", arrays.__getitem__)
+        else:
+            with warnings.catch_warnings(action="ignore", category=AstropyWarning), fits.open(path) as hdus:
+                yield _fits_table(path, hdus, ordering)
+    except InputError:
+        raise
+    except (OSError, EOFError, IndexError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        cause = str(error).partition(". ")[0]
+        raise InputError(f"{path} is truncated or not a HEALPix file ({cause}); copy it again") from error
+
+
+def _fits_table(path: Path, hdus: fits.HDUList, ordering: str | None) -> Table:
+    table = next((hdu for hdu in hdus if isinstance(hdu, fits.BinTableHDU)), None)
+    if table is None:
+        raise InputError(f"{path} is a FITS image or is truncated: it holds no table; give a HEALPix map")
+    header = {**hdus[0].header, **table.header}
+    stated = {"RING": "ring", "NEST": "nested"}.get(squashed(header.get("ORDERING"))[:4])
+    if not (stated or ordering):
+        raise InputError(f'{path} does not state its ORDERING; give it as {{file = ..., ordering = "ring"}}')
+    if stated and ordering and stated != ordering:
+        raise InputError(f"{path} has ORDERING = {stated}, but was given as {ordering}; correct one of them")
+    units = {column.name: column.unit or "" for column in table.columns}
+    index = next((name for name in units if squashed(name) == "PIXEL"), None)
+    pixels = None if index is None else table.data[index].ravel()
+    units.pop(index, None)
+    return Table(path, units, header, (stated or ordering) == "nested", table.data.field, pixels)

@@ -1,0 +1,40 @@
+"""The brightness units that CMB maps are written in."""
+
+import re
+from typing import Literal, NamedTuple
+
+from hpcfg.errors import InputError
+
+EXAMPLES = "uK_CMB, K_CMB, uK_RJ or MJy/sr"
+
+_TEMPERATURE = re.compile(r"(n|u|mu|micro|m|milli|)k(?:elvin)?(cmb|thermodynamic|rj|antenna|)2?")
+_INTENSITY = re.compile(r"(m|k|)jy(?:sr|sr1)2?")
+_MICROKELVIN = {"n": 1e-3, "u": 1, "mu": 1, "micro": 1, "m": 1e3, "milli": 1e3, "": 1e6}
+_MEGAJANSKY = {"m": 1, "k": 1e-3, "": 1e-6}
+
+
+class Unit(NamedTuple):
+    """A multiple of uK_CMB, uK_RJ or MJy/sr."""
+
+    scale: float
+    kind: Literal["cmb", "rj", "intensity"]
+
+    def in_uk_cmb(self, frequency_ghz: float | None) -> float:
+        from hpcfg.sky import emission  # astropy is slow to import, and run files need only the parser
+
+        if self.kind == "cmb":
+            return self.scale
+        if frequency_ghz is None:
+            raise InputError("converting from RJ or MJy/sr needs the map's frequency; give frequency_ghz")
+        convert = emission.cmb_per_rj if self.kind == "rj" else emission.uk_cmb_per_mjy_sr
+        return self.scale * convert(frequency_ghz)
+
+
+def parse_unit(text: str) -> Unit | None:
+    """None for anything that is no brightness. A square reads as its root; a bare kelvin is thermodynamic."""
+    letters = re.sub(r"[^a-z0-9]", "", re.sub("[\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}]", "u", text).lower())
+    if match := _TEMPERATURE.fullmatch(letters):
+        return Unit(_MICROKELVIN[match[1]], "rj" if match[2] in ("rj", "antenna") else "cmb")
+    if match := _INTENSITY.fullmatch(letters):
+        return Unit(_MEGAJANSKY[match[1]], "intensity")
+    return None

@@ -1,0 +1,1 @@
+"""Ranks, devices, scattering and reduction: the only code that knows of MPI."""

@@ -1,0 +1,82 @@
+"""Each rank's share of its node: some cores, and a GPU if there is one."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from hpcfg.errors import InputError
+from hpcfg.parallel.world import World
+
+
+@dataclass(frozen=True)
+class Share:
+    threads: int
+    gpu: str | None  # as CUDA_VISIBLE_DEVICES names it
+
+
+def choose_share(
+    local_rank: int, cores_by_rank: Sequence[set[int]], gpus: Sequence[str], *, threads: int | None
+) -> Share:
+    """Ranks that may run on the same cores divide them; GPUs are dealt out in turn."""
+    cores = cores_by_rank[local_rank]
+    available = max(len(cores) // sum(bool(cores & others) for others in cores_by_rank), 1)
+    return Share(min(threads or available, available), gpus[local_rank % len(gpus)] if gpus else None)
+
+
+def usable_gpus() -> list[str]:
+    """The NVIDIA GPUs that this process may use, provided that JAX has its CUDA plugin."""
+    if not any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins")):
+        return []
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name for name in visible.split(",") if name not in ("", "-1", "NoDevFiles")]
+    if shutil.which("nvidia-smi") is None:
+        return []
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return listing.stdout.split() if listing.returncode == 0 else []
+
+
+def bind(world: World, *, device: str, threads: int | None) -> Share:
+    """Confine this rank to its share. Call it on every rank, before JAX computes anything."""
+    import ducc0
+    import scipy.linalg  # noqa: F401 (threadpoolctl reaches only the libraries that are loaded)
+    from mpi4py import MPI
+    from threadpoolctl import threadpool_limits
+
+    node = world.comm.Split_type(MPI.COMM_TYPE_SHARED)
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    allowed = threads or int(os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK") or 0)
+    share = choose_share(node.rank, node.allgather(cores), [] if device == "cpu" else usable_gpus(), threads=allowed)
+    node.Free()
+    gpus = world.comm.allgather(share.gpu)
+    world.on_root(lambda: _require_gpus(gpus) if device == "gpu" else None)
+
+    os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "PJRT_NPROC"], str(share.threads)))
+    if share.gpu is not None:
+        # JAX would otherwise take most of the GPU's memory from the ranks that share it.
+        os.environ.update(CUDA_VISIBLE_DEVICES=share.gpu, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    ducc0.misc.resize_thread_pool(share.threads)
+    # Threaded BLAS sums in an order that depends on the thread count, and NUTS would amplify that.
+    threadpool_limits(1, "blas")
+    return share
+
+
+def start_jax(share: Share, compilation_cache: Path) -> None:
+    """Point JAX at the rank's device."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu" if share.gpu is None else "cuda,cpu")
+    jax.config.update("jax_compilation_cache_dir", str(compilation_cache))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _require_gpus(gpus: Sequence[str | None]) -> None:
+    if None in gpus:
+        raise InputError(
+            f'device = "gpu", but rank {gpus.index(None)} has no GPU that JAX can use; '
+            'request one and install the cuda extra, or set device = "auto"'
+        )

@@ -1,0 +1,48 @@
+"""Means and variances over realizations, the same to the last bit on any number of ranks."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcfg.arrays import FloatArray
+from hpcfg.parallel.world import World
+
+BLOCK = 16  # realizations; blocks are fixed by index and merged in order
+BLOCK_DONE = 2  # message tag
+
+
+class Moments(NamedTuple):
+    samples: int
+    mean: FloatArray
+    squares: FloatArray  # summed squared deviations from the mean
+
+    @property
+    def variance(self) -> FloatArray:
+        return self.squares / (self.samples - 1)
+
+    def merged(self, other: "Moments") -> "Moments":
+        samples, shift = self.samples + other.samples, other.mean - self.mean
+        share = other.samples / samples
+        return Moments(samples, self.mean + share * shift, self.squares + other.squares + self.samples * share * shift**2)
+
+
+def moments_on_root(world: World, count: int, sample: Callable[[int], FloatArray]) -> Moments:
+    """The moments of `sample(0)` to `sample(count - 1)`, with a few samples in memory at a time.
+
+    Every rank takes part. Only the root gets the answer; the others get empty moments.
+    """
+
+    def of_block(block: int) -> Moments:
+        indices = range(block * BLOCK, min((block + 1) * BLOCK, count))
+        return reduce(Moments.merged, (Moments(1, sample(index), np.zeros(())) for index in indices))
+
+    blocks = range(-(-count // BLOCK))
+    if not world.is_root:
+        for block in blocks[world.rank :: world.size]:
+            world.comm.send(of_block(block), 0, BLOCK_DONE)
+        return Moments(0, np.empty(0), np.empty(0))
+    owners = ((block, block % world.size) for block in blocks)
+    parts = (world.comm.recv(source=owner, tag=BLOCK_DONE) if owner else of_block(block) for block, owner in owners)
+    return reduce(Moments.merged, parts)

@@ -1,0 +1,47 @@
+"""One bar on a terminal, and plain lines in a batch log."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+LOG_LINES = 10  # per stage
+
+
+def say(message: str) -> None:
+    print(message, flush=True)
+
+
+@contextmanager
+def track(label: str, done: int, total: int) -> Iterator[Callable[[], None]]:
+    """Yield a function to call once for each task that finishes."""
+    console = Console(force_terminal=_launcher_has_terminal() or None)
+    if console.is_interactive:
+        columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+        with Progress(*columns, console=console, refresh_per_second=2) as progress:
+            bar = progress.add_task(label, completed=done, total=total)
+            yield lambda: progress.advance(bar)
+        return
+    start = time.monotonic()
+
+    def advance() -> None:
+        nonlocal done
+        done += 1
+        if LOG_LINES * done // total > LOG_LINES * (done - 1) // total:
+            say(f"{label}: {done}/{total} after {time.monotonic() - start:.0f} s")
+
+    yield advance
+
+
+def _launcher_has_terminal() -> bool:
+    """MPICH's mpiexec gives its ranks pipes, through a proxy, even where it writes to a terminal itself."""
+    with suppress(OSError):
+        proxy = Path(f"/proc/{os.getppid()}")
+        if (proxy / "comm").read_text().startswith("hydra_pmi_proxy"):
+            launcher = (proxy / "stat").read_text().rpartition(")")[2].split()[1]
+            return str(Path(f"/proc/{launcher}/fd/1").readlink()).startswith(("/dev/pts/", "/dev/tty"))
+    return False

@@ -1,0 +1,76 @@
+"""Writing results.h5: from all ranks together where h5py has MPI, and from the root where it has not."""
+
+import json
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from hpcfg.arrays import Array
+from hpcfg.files.folder import JOURNAL
+from hpcfg.files.ledger import Ledger
+from hpcfg.files.results import FORMAT_VERSION, RESULTS, Record, quantity_at, storable
+from hpcfg.parallel.world import World
+
+
+def write_results(world: World, ledger: Ledger, reduced: Record) -> None:
+    """Stack the ledger's records by index, add the root's `reduced`, and replace results.h5 with the whole."""
+    from mpi4py import MPI
+
+    partial = ledger.folder / JOURNAL / f"{RESULTS}.partial"
+    if h5py.get_config().mpi:
+        _write(world, h5py.File(partial, "w", driver="mpio", comm=world.comm), ledger, reduced)
+    elif world.is_root:
+        _write(World(MPI.COMM_SELF), h5py.File(partial, "w", locking=False), ledger, reduced)
+    world.wait()
+    world.on_root(lambda: _commit(partial, ledger))
+
+
+def _write(writers: World, file: h5py.File, ledger: Ledger, reduced: Record) -> None:
+    """No `with` around the file: closing is collective, so a rank that failed would hang in it."""
+    rows = ledger.rows()
+    examples = {stage: ledger.read(stage, 0) for stage in rows}
+    stages = json.dumps({stage: list(record) for stage, record in examples.items()})
+    whole = {path: storable(value) for path, value in {**reduced, "stages": stages}.items()}
+    file.attrs["format_version"] = FORMAT_VERSION
+    for path, shape, dtype in writers.comm.bcast([(path, each.shape, each.dtype) for path, each in whole.items()]):
+        dataset = _create(file, path, shape, dtype)
+        if writers.is_root:
+            dataset[()] = whole[path]
+    for stage, example in examples.items():
+        datasets = {path: _create(file, path, (rows[stage], *row.shape), row.dtype) for path, row in example.items()}
+        for first in range(0, rows[stage], writers.size):
+            index = first + writers.rank
+            record = ledger.read(stage, index) if index < rows[stage] else {}
+            for path, dataset in datasets.items():
+                _write_row(dataset, index, record.get(path), collective=writers.size > 1)
+    file.close()
+
+
+def _create(file: h5py.File, path: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
+    dataset, quantity = file.create_dataset(path, shape, dtype), quantity_at(path)
+    dataset.attrs.update(units=storable(quantity.units), meaning=storable(quantity.meaning))
+    return dataset
+
+
+def _write_row(dataset: h5py.Dataset, index: int, row: Array | None, *, collective: bool) -> None:
+    """A rank with no row still has to take part, which h5py's slicing would skip."""
+    shape = (1, *dataset.shape[1:])
+    memory, disk = h5py.h5s.create_simple(shape), dataset.id.get_space()
+    if row is None:
+        memory.select_none()
+        disk.select_none()
+    else:
+        disk.select_hyperslab((index,) + (0,) * (dataset.ndim - 1), shape)
+    transfer = h5py.h5p.create(h5py.h5p.DATASET_XFER)
+    if collective:
+        transfer.set_dxpl_mpio(h5py.h5fd.MPIO_COLLECTIVE)
+    dataset.id.write(memory, disk, np.ascontiguousarray(0 if row is None else row, dataset.dtype), dxpl=transfer)
+
+
+def _commit(partial: Path, ledger: Ledger) -> None:
+    with partial.open("rb") as file:
+        os.fsync(file.fileno())
+    partial.replace(ledger.folder / RESULTS)
+    ledger.clear_journal()

@@ -1,0 +1,1 @@
+"""What an experiment sees: the CMB, foregrounds, instruments and their noise."""

@@ -1,0 +1,42 @@
+"""Frequency channels, and the CMB-S4 instrument of the SMICA paper."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Bands = Literal["split", "non-split"]
+
+
+@dataclass(frozen=True)
+class Channel:
+    """A single frequency with a Gaussian beam. The depth is that of Q and U where the hits peak."""
+
+    frequency_ghz: float
+    fwhm_arcmin: float
+    depth_uk_arcmin: float
+    ell_knee: float = 0.0
+    alpha_knee: float = 0.0
+
+
+_SYNCHROTRON_BANDS = (
+    Channel(20, 11, 13.6, 150, 2.7),
+    Channel(30, 73, 3.53, 60, 1.7),
+    Channel(40, 73, 4.46, 60, 1.7),
+)
+_DUST_BANDS = (Channel(220, 13, 3.48, 60, 3.0), Channel(270, 13, 5.97, 60, 3.0))
+
+CMB_S4: dict[Bands, tuple[Channel, ...]] = {
+    "split": (
+        *_SYNCHROTRON_BANDS,
+        Channel(85, 26, 0.88, 60, 1.7),
+        Channel(95, 23, 0.78, 60, 1.7),
+        Channel(145, 26, 1.23, 60, 3.0),
+        Channel(155, 23, 1.34, 60, 3.0),
+        *_DUST_BANDS,
+    ),
+    "non-split": (
+        *_SYNCHROTRON_BANDS,
+        Channel(90, 26, 0.42, 60, 1.7),
+        Channel(150, 23, 0.64, 60, 3.0),
+        *_DUST_BANDS,
+    ),
+}

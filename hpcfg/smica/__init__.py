@@ -1,0 +1,7 @@
+"""SMICA: inference of r from multi-frequency band powers, with no assumed emission law."""
+
+from hpcfg.smica.band_powers import BandPowers
+from hpcfg.smica.best_fit import BestFit, best_fit
+from hpcfg.smica.posterior import Posterior, fit
+
+__all__ = ["BandPowers", "BestFit", "Posterior", "best_fit", "fit"]

@@ -1,0 +1,81 @@
+"""What the pipeline does to noise and to the CMB, measured on simulations of its own.
+
+Band powers are left as the window makes them; the model is taken through the same steps instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hpcfg.arrays import FloatArray
+from hpcfg.sky.cmb import Spectra, draw_cmb
+from hpcfg.sky.streams import Streams
+from hpcfg.smica.band_powers import BandPowers
+from hpcfg.smica.best_fit import best_fit
+from hpcfg.smica.survey import Survey, deepest
+
+TENSOR, LENSING, LEAKAGE = -3, -2, -1  # the fields that follow the channels' noise
+
+
+def calibration_draw(survey: Survey, spectra: Spectra, streams: Streams) -> FloatArray:
+    """Band powers [bin, field, field] of each channel's noise, then of tensors, lensing and E modes alone.
+
+    With its beam removed the CMB looks alike in every channel, so the deepest stands for them all.
+    """
+    cmb, reference = draw_cmb(streams, spectra), deepest(survey.channels)
+    fields = [survey.b_modes(survey.draw_noise(streams, index), index) for index in range(len(survey.channels))]
+    for sky in (cmb.tensor, cmb.scalar * [[0], [1]], cmb.scalar[:1]):
+        fields.append(survey.b_modes(survey.observe(sky, reference), reference))
+    return survey.band_powers(np.array(fields))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The mean and the scatter of `calibration_draw`, for one choice of channels."""
+
+    frequencies_ghz: FloatArray
+    noise: FloatArray  # [bin, channel]
+    tensor: FloatArray  # [bin], for r = 1
+    lensing: FloatArray
+    leakage: FloatArray
+    # [(CMB, CMB x noise, noise), bin]. Noise has more modes, since it is strongest where the window is low.
+    mode_counts: FloatArray
+
+    @classmethod
+    def from_draws(cls, draws: FloatArray, survey: Survey, channels: Sequence[int]) -> Self:
+        """`draws` is [draw, bin, field, field]."""
+        power = np.einsum("qii->qi", draws.mean(axis=0))
+        # A band power of two Gaussian fields has the variance (C_ii C_jj + C_ij^2) / modes.
+        expected = power[:, :, None] * power[:, None] * (1 + np.eye(power.shape[1]))
+        inverse_modes = draws.var(axis=0, ddof=1) / np.where(expected > 0, expected, np.inf)
+        noise, signal = np.zeros((2, *power.shape))
+        noise[:, channels] = 1 / power[:, channels]
+        signal[:, [TENSOR, LENSING]] = power[:, [TENSOR, LENSING]] > 0
+        noise, signal = (weights / weights.sum(axis=1, keepdims=True) for weights in (noise, signal))
+        pairs = [(signal, signal), (signal, noise), (noise, noise)]
+        return cls(
+            frequencies_ghz=np.array([survey.channels[index].frequency_ghz for index in channels], float),
+            noise=power[:, channels],
+            tensor=power[:, TENSOR],
+            lensing=power[:, LENSING],
+            leakage=power[:, LEAKAGE],
+            mode_counts=1 / np.array([np.einsum("qi,qij,qj->q", a, inverse_modes, b) for a, b in pairs]),
+        )
+
+    def band_powers(self, covariance: FloatArray, *, n_fg: int) -> BandPowers:
+        """`covariance` with its model, and with the mode counts of its own mix of CMB and noise."""
+        bands = BandPowers(
+            frequencies_ghz=self.frequencies_ghz,
+            covariance=covariance,
+            noise=self.noise[:, :, None] * np.eye(self.frequencies_ghz.size),
+            modes=self.mode_counts[1],
+            tensor=self.tensor,
+            lensing=self.lensing + self.leakage,
+        )
+        best = best_fit(bands, n_fg=n_fg)
+        cmb = bands.cmb(best.r)
+        share = cmb / (cmb + np.sum(best.cmb_weights**2 * self.noise, axis=1))
+        variance_shares = np.array([share**2, 2 * share * (1 - share), (1 - share) ** 2])
+        return replace(bands, modes=1 / np.sum(variance_shares / self.mode_counts, axis=0))

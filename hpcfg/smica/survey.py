@@ -1,0 +1,126 @@
+"""From a survey's Q/U maps to B modes, and simulations of those maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hpcfg.arrays import ComplexArray, FloatArray
+from hpcfg.sky.cmb import Spectra
+from hpcfg.sky.instrument import Channel
+from hpcfg.sky.noise import draw_scan_noise, noise_spectrum
+from hpcfg.sky.streams import Streams
+from hpcfg.sphere.alm import binned_covariance, draw_alm, filter_alm, multipoles, resize
+from hpcfg.sphere.filters import gaussian_beam, low_pass
+from hpcfg.sphere.grid import HealpixGrid
+from hpcfg.sphere.separation import Method, PureB, TemplateCleaning
+
+WINDOW_REACH = 24  # multipoles past the last bin that the window still mixes into it
+GUARD_BAND = 64  # multipoles past the last bin that the B maps hold at all
+SLOPE_SKIES = 8
+FAINT_BEAM = 0.03  # below this response a channel is all noise, which must not be amplified before the window
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Channels that share a patch. Maps are Q/U in uK_CMB on `grid`; channels go by their index."""
+
+    channels: tuple[Channel, ...]
+    responses: FloatArray  # [channel, ell]: everything that smooths the sky in that channel's map
+    hits: FloatArray
+    separation: TemplateCleaning | PureB
+    edges: tuple[int, ...]
+
+    @classmethod
+    def build(
+        cls,
+        channels: Sequence[Channel],
+        *,
+        smoothing: FloatArray,
+        hits: FloatArray,
+        window: FloatArray,
+        edges: Sequence[int],
+        method: Method,
+        spectra: Spectra,
+        streams: Streams,
+    ) -> Self:
+        """`hits` and `window` are full maps. `smoothing` [..., ell] is what the maps have besides their beams.
+
+        The slope of the leakage template is fitted here, once, on skies of E modes alone.
+        """
+        lmax = smoothing.shape[-1] - 1
+        responses = smoothing * [gaussian_beam(channel.fwhm_arcmin, lmax) for channel in channels]
+        separation: TemplateCleaning | PureB
+        if method == "pure":
+            separation = PureB.under(window)
+        else:
+            cleaning = TemplateCleaning.under(window, _band_limit(edges, lmax).size - 1)
+            e_power = spectra.scalar[0] * responses[deepest(channels)] ** 2
+            rng = streams.generator("slope")
+            e_modes = (draw_alm(rng, e_power[None]) for _ in range(SLOPE_SKIES))
+            separation = cleaning.fitted_to(cleaning.grid.synthesize(e, spin=2) for e in e_modes)
+        return cls(tuple(channels), responses, separation.grid.crop(hits), separation, tuple(edges))
+
+    @property
+    def grid(self) -> HealpixGrid:
+        return self.separation.grid
+
+    @cached_property
+    def band_limit(self) -> FloatArray:
+        """The filter [ell] that ends the B maps, well past the last bin."""
+        return _band_limit(self.edges, self.responses.shape[1] - 1)
+
+    @property
+    def lmax(self) -> int:
+        """The last multipole of the last bin."""
+        return self.edges[-1] - 1
+
+    def observe(self, alm: ComplexArray, channel: int) -> FloatArray:
+        """The noise-free map of the sky `alm` [(E, B), lm]."""
+        return self.grid.synthesize(filter_alm(alm, self.responses[channel]), spin=2)
+
+    def draw_noise(self, streams: Streams, channel: int) -> FloatArray:
+        """A channel draws the same noise whichever other frequencies are simulated with it."""
+        frequencies = [float(each.frequency_ghz) for each in self.channels[: channel + 1]]
+        rng = streams.generator("noise", frequencies[-1], frequencies.count(frequencies[-1]))
+        spectrum = noise_spectrum(self.channels[channel], self.band_limit.size - 1)
+        return draw_scan_noise(rng, spectrum, self.hits, self.grid)
+
+    def b_modes(self, qu: FloatArray, channel: int) -> ComplexArray:
+        """The alm of window x B with the channel's response removed, up to `lmax`."""
+        response = np.maximum(self.responses[channel, : self.band_limit.size], 1e-30)
+        if isinstance(self.separation, PureB):
+            return filter_alm(self.separation(qu, self.lmax), 1 / response)
+        # The beam comes off before the window goes on. In the other order each channel sees a slightly
+        # different foreground, and a very bright one leaves what looks like another component.
+        before = 1 / np.hypot(response, FAINT_BEAM)
+        alm = self.separation(qu, self.lmax, response=before * self.band_limit)
+        return filter_alm(alm, 1 / (before * response))
+
+    def true_b_modes(self, b: ComplexArray) -> ComplexArray:
+        """The alm of the window times the full-sky B modes `b`."""
+        limited = filter_alm(resize(b, self.band_limit.size - 1), self.band_limit)
+        return self.grid.analyze(self.separation.window * self.grid.synthesize(limited[None]), self.lmax)[0]
+
+    def band_powers(self, alm: ComplexArray) -> FloatArray:
+        """C_ell in uK^2 [bin, field, field] of `alm` [field, lm], per unit of the window's power."""
+        sky_fraction = np.sum(self.separation.window**2) / self.grid.kept.size
+        return binned_covariance(alm, self.edges) / sky_fraction
+
+    def combine(self, alm: ComplexArray, weights: FloatArray) -> ComplexArray:
+        """Sum `alm` [field, lm] with `weights` [bin, ..., field]; zero outside the bins."""
+        per_ell = np.zeros((self.lmax + 1, *weights.shape[1:]))
+        per_ell[self.edges[0] :] = np.repeat(weights, np.diff(self.edges), axis=0)
+        return np.einsum("l...f,fl->...l", per_ell[multipoles(self.lmax)], alm)
+
+
+def _band_limit(edges: Sequence[int], resolved: int) -> FloatArray:
+    lmax = min(edges[-1] + GUARD_BAND, resolved)
+    return low_pass(min(edges[-1] + WINDOW_REACH, lmax), lmax)
+
+
+def deepest(channels: Sequence[Channel]) -> int:
+    """The index of the channel that weighs most in the CMB."""
+    return int(np.argmin([channel.depth_uk_arcmin for channel in channels]))

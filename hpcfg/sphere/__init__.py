@@ -1,0 +1,1 @@
+"""Fields on the sphere: transforms, masks, frames and E/B separation."""

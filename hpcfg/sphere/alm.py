@@ -1,0 +1,69 @@
+"""Harmonic coefficients of real fields, in healpy's order along the last axis."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from math import isqrt
+
+import numpy as np
+
+from hpcfg.arrays import ComplexArray, FloatArray, IntArray
+from hpcfg.errors import InputError
+
+
+def alm_size(lmax: int) -> int:
+    """The number of coefficients with 0 <= m <= ell <= lmax."""
+    return (lmax + 1) * (lmax + 2) // 2
+
+
+def lmax_of(alm: ComplexArray) -> int:
+    """The band limit that the length of `alm` implies."""
+    lmax = (isqrt(8 * alm.shape[-1] + 1) - 3) // 2
+    if alm_size(lmax) != alm.shape[-1]:
+        raise InputError(f"{alm.shape[-1]} coefficients fit no lmax; give alm with mmax = lmax")
+    return lmax
+
+
+@lru_cache(maxsize=16)
+def multipoles(lmax: int) -> IntArray:
+    """The ell of each coefficient."""
+    return np.triu_indices(lmax + 1)[1]
+
+
+def resize(alm: ComplexArray, lmax: int) -> ComplexArray:
+    """Truncate to `lmax`, or pad to it with zeros."""
+    present = lmax_of(alm)
+    if lmax <= present:
+        return alm[..., multipoles(present) <= lmax]
+    padded = np.zeros((*alm.shape[:-1], alm_size(lmax)), alm.dtype)
+    padded[..., multipoles(lmax) <= present] = alm
+    return padded
+
+
+def filter_alm(alm: ComplexArray, response: FloatArray) -> ComplexArray:
+    """Multiply by `response` [..., ell]."""
+    return alm * response[..., multipoles(lmax_of(alm))]
+
+
+def draw_alm(rng: np.random.Generator, spectrum: FloatArray) -> ComplexArray:
+    """Independent Gaussian fields with the power spectra `spectrum` [..., ell]."""
+    lmax = spectrum.shape[-1] - 1
+    alm = rng.standard_normal((*spectrum.shape[:-1], 2 * alm_size(lmax))).view(np.complex128)
+    alm[..., : lmax + 1] = np.sqrt(2) * alm[..., : lmax + 1].real
+    return filter_alm(alm, np.sqrt(spectrum / 2))
+
+
+def binned_covariance(alm: ComplexArray, edges: Sequence[int]) -> FloatArray:
+    """Auto and cross power [bin, field, field] of `alm` [field, lm], averaged over each bin's modes.
+
+    Bin q holds edges[q] <= ell < edges[q + 1].
+    """
+    lmax = lmax_of(alm)
+    ell = multipoles(lmax)
+    # Each m > 0 stands for its negative too.
+    weighted = alm * np.where(np.arange(ell.size) <= lmax, 1, np.sqrt(2))
+    bands = []
+    for low, high in pairwise(edges):
+        modes = weighted.compress((low <= ell) & (ell < high), axis=1).view(np.float64)
+        bands.append(modes @ modes.T / (high**2 - low**2))
+    return np.array(bands)

@@ -1,0 +1,115 @@
+"""Spherical harmonic transforms on sets of rings."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import ducc0
+import numpy as np
+from scipy.special import zeta
+
+from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray
+from hpcfg.sphere.alm import lmax_of
+
+WHOLE_POOL = 0  # ducc0's nthreads for "every thread that this process was given"
+POLAR_RINGS = 10
+
+
+def nside_of(values: Array) -> int:
+    """The Nside of a full HEALPix map [..., pixel]."""
+    return round(np.sqrt(values.shape[-1] / 12))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rings of pixels with their quadrature weights. Maps on it are [component, pixel].
+
+    Spin 0 has one component. Spin s has two, (Q, U) for spin 2, and its alm are (E, B).
+    """
+
+    theta: FloatArray
+    nphi: Array
+    phi0: FloatArray
+    weights: FloatArray
+
+    @classmethod
+    def gauss_legendre(cls, degree: int) -> Self:
+        """The smallest fast grid that integrates fields up to multipole `degree` exactly."""
+        rings, nphi = degree // 2 + 1, ducc0.fft.good_size(degree + 1, True)
+        return cls(
+            ducc0.misc.GL_thetas(rings),
+            np.full(rings, nphi, np.uint64),
+            np.zeros(rings),
+            ducc0.misc.GL_weights(rings, nphi),
+        )
+
+    def synthesize(self, alm: ComplexArray, *, spin: int = 0) -> FloatArray:
+        """Maps from `alm` [component, lm]. With spin > 0, a single component is a pure E field."""
+        mode = "GRAD_ONLY" if spin and alm.shape[-2] == 1 else "STANDARD"
+        return ducc0.sht.synthesis(alm=alm, lmax=lmax_of(alm), spin=spin, mode=mode, **self._layout())
+
+    def analyze(self, maps: FloatArray, lmax: int, *, spin: int = 0, e_only: bool = False) -> ComplexArray:
+        """Coefficients [component, lm] by quadrature. `e_only` skips B, which saves a third of the time."""
+        mode = "GRAD_ONLY" if e_only else "STANDARD"
+        return ducc0.sht.adjoint_synthesis(
+            map=maps, lmax=lmax, spin=spin, mode=mode, ringfactor=self.weights, **self._layout()
+        )
+
+    def _layout(self) -> dict[str, Array | int]:
+        return {
+            "theta": self.theta,
+            "nphi": self.nphi,
+            "phi0": self.phi0,
+            "ringstart": np.cumsum(self.nphi) - self.nphi,
+            "nthreads": WHOLE_POOL,
+        }
+
+
+@dataclass(frozen=True)
+class HealpixGrid(Grid):
+    """Some or all rings of a HEALPix map. A small patch touches few, and transforms cost that much less."""
+
+    nside: int
+    kept: BoolArray  # which pixels of the full map lie on the rings
+
+    @classmethod
+    def covering(cls, support: BoolArray) -> Self:
+        """The rings on which the full map `support` is true anywhere."""
+        nside = nside_of(support)
+        rings = ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
+        used = np.logical_or.reduceat(support, rings["ringstart"].astype(int))
+        return cls(
+            rings["theta"][used],
+            rings["nphi"][used],
+            rings["phi0"][used],
+            _ring_weights(nside)[used],
+            nside,
+            np.repeat(used, rings["nphi"].astype(int)),
+        )
+
+    @classmethod
+    def full(cls, nside: int) -> Self:
+        """Every ring."""
+        return cls.covering(np.ones(12 * nside**2, bool))
+
+    def crop(self, full: Array) -> Array:
+        """The part of the full maps [..., pixel] that lies on the rings."""
+        return full.compress(self.kept, axis=-1)
+
+    def embed(self, maps: FloatArray, fill: float = np.nan) -> FloatArray:
+        """Full maps that hold `fill` off the rings."""
+        full = np.full((*maps.shape[:-1], self.kept.size), fill)
+        full[..., self.kept] = maps
+        return full
+
+
+def _ring_weights(nside: int) -> FloatArray:
+    """The pixel area, with Euler-Maclaurin end corrections on the rings nearest the poles.
+
+    Ring i of a polar cap has 4 i pixels, so the plain sum is the trapezoid rule for the integral of
+    i f(i^2). Its error at the pole would leak E into B at the level of r = 1e-5.
+    """
+    weights = np.ones(4 * nside - 1)
+    ring = np.arange(1.0, min(POLAR_RINGS, nside // 2) + 1)
+    power = np.arange(ring.size)
+    weights[: ring.size] += np.linalg.solve(ring ** (2 * power[:, None] + 1), -zeta(-2.0 * power - 1))
+    return np.pi / (3 * nside**2) * weights * weights[::-1]
