@@ -1,0 +1,1 @@
+"""One MPI driver per campaign, and the command line."""

@@ -38,7 +38,10 @@ class MapMaker:
         f_eff = 1 / estimator.response(tensor_cl)[0]
         # P responds less to fine structure than to the mean, which would fill in the clean holes.
         to_dust = estimator.response(np.maximum(np.arange(estimator.ell[1] + 1.0), 1) ** DUST_CL_SLOPE)
-        grid, squared = HealpixGrid.full(nside), HealpixGrid.full(nside_of(mask)).analyze(mask[None] ** 2, max_L)
+        grid, squared = (
+            HealpixGrid.full(nside),
+            HealpixGrid.full(nside_of(mask)).analyze(mask[None] ** 2, max_L),
+        )
         coverage = grid.synthesize(filter_alm(squared, smoothing))[0]
         trusted = resample_mask(mask, nside, None) >= TRUSTED_MASK
         return cls(grid, f_eff, f_eff * smoothing * to_dust[0] / to_dust, np.where(trusted, coverage, np.nan))

@@ -49,7 +49,10 @@ def separate_inverse_coupling(
     coefficients = np.linalg.solve(triangle[:, :-1, :-1], triangle[:, :-1, -1:])[..., 0]
     terms = []
     for index, per_L in zip(chosen, coefficients.T, strict=True):
-        envelope, phase = envelopes[index // wavenumbers.size], wavenumbers[index % wavenumbers.size] * multipole
+        envelope, phase = (
+            envelopes[index // wavenumbers.size],
+            wavenumbers[index % wavenumbers.size] * multipole,
+        )
         terms.append(Term(envelope * np.array([np.cos(phase), np.sin(phase)][: maps_needed[index]]), per_L))
     return terms
 
@@ -79,13 +82,17 @@ def _system(
     """The least-squares problem of one L as a triangular matrix: the terms, then a target of unit norm."""
     l1, l2, weight = _merged_pairs(ell, L, importance)
     coupling = np.sqrt(coupling_squared(l1, l2, L))
-    terms = (envelopes[:, l1] * envelopes[:, l2]).T[:, :, None] * np.cos(np.outer(l2 - l1, wavenumbers))[:, None]
+    terms = (envelopes[:, l1] * envelopes[:, l2]).T[:, :, None] * np.cos(np.outer(l2 - l1, wavenumbers))[
+        :, None
+    ]
     rows = (weight * coupling)[:, None] * np.c_[terms.reshape(l1.size, rounding.size), coupling**-2]
     ridge = np.diag(np.r_[rounding, 0])
     return np.linalg.qr(np.vstack([rows, ridge]) / (np.linalg.norm(rows[:, -1]) or 1), mode="r")
 
 
-def _merged_pairs(ell: tuple[int, int], L: int, importance: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
+def _merged_pairs(
+    ell: tuple[int, int], L: int, importance: FloatArray
+) -> tuple[IntArray, IntArray, FloatArray]:
     """Pairs with l1 <= l2, thinned in l1 where all terms are smooth, and the weights that they stand for."""
     l1, l2 = coupled_pairs(ell, L)
     l1, l2 = l1[l1 <= l2], l2[l1 <= l2]

@@ -16,14 +16,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("HPCFG_CACHE") or platformdirs.user_cache_dir("hpcfg"))
 
 
-def cache_path(name: str, key: object) -> Path:
-    """`key` must hold, in its repr, everything that the array depends on."""
-    return cache_folder() / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}.npy"
-
-
 def cached(name: str, key: object, compute: Callable[[], Array]) -> Array:
-    """The result of `compute`, which runs only if no earlier run stored it under this name and key."""
-    path = cache_path(name, key)
+    """The result of `compute`, which runs only if no earlier run stored it under this name and key.
+
+    `key` must hold, in its repr, everything that the array depends on.
+    """
+    path = cache_folder() / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}.npy"
     if not path.exists():
         with replacing(path) as partial:
             np.save(partial, compute())

@@ -29,7 +29,9 @@ class Ledger:
         if (folder / RESULTS).exists():
             with open_results(folder) as results:
                 ledger.stored_paths = read_json(results, "stages")
-                ledger.stored_rows = {stage: len(results[paths[0]]) for stage, paths in ledger.stored_paths.items()}
+                ledger.stored_rows = {
+                    stage: len(results[paths[0]]) for stage, paths in ledger.stored_paths.items()
+                }
         return ledger
 
     def __contains__(self, task: Task) -> bool:

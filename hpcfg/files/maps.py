@@ -62,7 +62,14 @@ def read_map(
     return read_stokes(MapFile(file=Path(path), units=units), NO_DEFAULTS, frequency_ghz, fields)
 
 
-def read_stokes(source: MapFile, defaults: MapDefaults, frequency_ghz: float | None, fields: str = "QU") -> SkyMap:
+def read_nside(source: MapFile) -> int:
+    with open_table(source.file, source.ordering) as table:
+        return table.nside
+
+
+def read_stokes(
+    source: MapFile, defaults: MapDefaults, frequency_ghz: float | None, fields: str = "QU"
+) -> SkyMap:
     """`read_map` for a file that a run file names."""
     with open_table(source.file, source.ordering) as table:
         columns = _stokes_columns(table, fields)
@@ -70,6 +77,8 @@ def read_stokes(source: MapFile, defaults: MapDefaults, frequency_ghz: float | N
         if "U" in fields:
             factors[-1] *= _sign_of_u(table)
         values = np.array([table.read(column) for column in columns])
+        if np.isnan(values).any(axis=0).all():
+            raise InputError(f"{source.file} has no observed pixel in {columns}; check how it was written")
         values *= np.c_[factors]
         return SkyMap(values, _frame(table, source, defaults), source.file)
 
@@ -86,7 +95,9 @@ def read_covariance(source: MapFile, defaults: MapDefaults, frequency_ghz: float
         qq, uu = map(read, variances)
         qu = _sign_of_u(table) * read(named["QU"]) if "QU" in named else np.zeros(qq.size)
         if np.any(qq < 0) or np.any(uu < 0):
-            raise InputError(f"{source.file} has negative variances in {variances}; give the noise covariance")
+            raise InputError(
+                f"{source.file} has negative variances in {variances}; give the noise covariance"
+            )
         # Map-makers write a variance of zero where they had no data.
         values = np.where((qq > 0) & (uu > 0), [qq, uu, qu], np.nan)
         return SkyMap(values, _frame(table, source, defaults), source.file)
@@ -111,7 +122,12 @@ def read_mask(source: MapFile, defaults: MapDefaults) -> SkyMap:
 
 
 def write_map(
-    path: Path, columns: Mapping[str, FloatArray], *, units: str, frame: Frame | None, cards: Mapping[str, str]
+    path: Path,
+    columns: Mapping[str, FloatArray],
+    *,
+    units: str,
+    frame: Frame | None,
+    cards: Mapping[str, str],
 ) -> None:
     """Write full RING maps, with UNSEEN for NaN."""
     values = [np.where(np.isnan(column), hp.UNSEEN, column) for column in columns.values()]
@@ -133,11 +149,15 @@ def _read_weights(source: MapFile, defaults: MapDefaults, preferred: Sequence[st
         wanted = [squashed(source.column)] if source.column else preferred
         columns = [column for column in table.columns if squashed(column) in wanted]
         if source.column and not columns:
-            raise InputError(f"{source.file} has no column {source.column}; set column to one of {table.columns}")
+            raise InputError(
+                f"{source.file} has no column {source.column}; set column to one of {table.columns}"
+            )
         first, *others = columns or table.columns
         values = table.read(first)
         if not all(np.array_equal(values, table.read(other), equal_nan=True) for other in others):
-            raise InputError(f"{source.file} has several different columns; set column to one of {table.columns}")
+            raise InputError(
+                f"{source.file} has several different columns; set column to one of {table.columns}"
+            )
         values = np.nan_to_num(values)
         # Tapers made in harmonic space dip just below zero.
         if values.max() <= 0 or values.min() < -0.01 * values.max():
@@ -153,7 +173,9 @@ def _named_columns(table: Table, pattern: re.Pattern[str]) -> dict[str, str]:
 def _stokes_columns(table: Table, fields: str) -> list[str]:
     named = _named_columns(table, _STOKES)
     if all(_NAMELESS.fullmatch(squashed(column)) for column in table.columns):
-        named = dict(zip({1: "I", 2: "QU", 3: "IQU"}.get(len(table.columns), ""), table.columns, strict=False))
+        named = dict(
+            zip({1: "I", 2: "QU", 3: "IQU"}.get(len(table.columns), ""), table.columns, strict=False)
+        )
     if not set(fields) <= set(named):
         raise InputError(
             f"{table.path} has the columns {table.columns}, which do not include {'/'.join(fields)}; "
@@ -175,18 +197,26 @@ def _to_uk_cmb(
     text = table.units[column]
     stated, given = parse_unit(text), parse_unit(source.units or "")
     if stated and given and stated != given:
-        raise InputError(f"{table.path} is in {text!r}, but was given as {source.units!r}; correct one of them")
+        raise InputError(
+            f"{table.path} is in {text!r}, but was given as {source.units!r}; correct one of them"
+        )
     silent = squashed(text) in ("", "UNKNOWN", "NONE", "NA")
     unit = stated or given or (parse_unit(defaults.units or "") if silent else None)
     if unit is None and silent:
-        raise InputError(f"{table.path} does not state its units; set maps.units (or units=) to one like {EXAMPLES}")
+        raise InputError(
+            f"{table.path} does not state its units; set maps.units (or units=) to one like {EXAMPLES}"
+        )
     if unit is None:
-        raise InputError(f'{table.path} has the unknown units {text!r}; give it as {{file = ..., units = "uK_CMB"}}')
+        raise InputError(
+            f'{table.path} has the unknown units {text!r}; give it as {{file = ..., units = "uK_CMB"}}'
+        )
     return unit.in_uk_cmb(frequency_ghz)
 
 
 def _frame(table: Table, source: MapFile, defaults: MapDefaults) -> Frame | None:
     stated = _FRAMES.get(squashed(table.header.get("COORDSYS")))
     if stated and source.coordinates and stated != source.coordinates:
-        raise InputError(f"{table.path} is {stated}, but was given as {source.coordinates}; correct one of them")
+        raise InputError(
+            f"{table.path} is {stated}, but was given as {source.coordinates}; correct one of them"
+        )
     return stated or source.coordinates or defaults.coordinates

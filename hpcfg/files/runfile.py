@@ -24,11 +24,15 @@ def load_run(schema: type[RunT], name: str, overrides: Sequence[str] = ()) -> Ru
     elif name in preset_names():
         content, folder = preset_text(name).encode(), Path.cwd()
     else:
-        raise InputError(f"{name} is neither a file nor a preset; correct the path or choose from {preset_names()}")
+        raise InputError(
+            f"{name} is neither a file nor a preset; correct the path or choose from {preset_names()}"
+        )
     try:
         settings = tomllib.loads(content.decode("utf-8-sig"))
     except ValueError as error:
-        raise InputError(f"{name} is not TOML in UTF-8: {error}; correct it, or start from `hpcfg init`") from None
+        raise InputError(
+            f"{name} is not TOML in UTF-8: {error}; correct it, or start from `hpcfg init`"
+        ) from None
     for override in overrides:
         _override(settings, override)
     try:
@@ -72,7 +76,9 @@ def _override(settings: dict[str, Any], override: str) -> None:
             table = table[int(name)] if isinstance(table, list) else table.setdefault(name, {})
         table[int(last) if isinstance(table, list) else last] = value
     except (AttributeError, IndexError, TypeError, ValueError):
-        raise InputError(f"--set {key} names no key; write it like fit.n_fg or channel.0.fwhm_arcmin") from None
+        raise InputError(
+            f"--set {key} names no key; write it like fit.n_fg or channel.0.fwhm_arcmin"
+        ) from None
 
 
 def _explain(error: ValidationError, schema: type[Run], settings: dict[str, Any]) -> str:

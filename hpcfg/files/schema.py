@@ -243,7 +243,9 @@ class EstimatorTable(Section):
     @model_validator(mode="after")
     def _band_is_wide_enough(self) -> Self:
         if self.ell[1] - self.ell[0] < max(2 * self.taper, 4) or self.max_L > self.ell[1]:
-            raise ValueError("ell must rise by twice the taper or more, and end above max_L; widen it or lower those")
+            raise ValueError(
+                "ell must rise by twice the taper or more, and end above max_L; widen it or lower those"
+            )
         return self
 
 

@@ -42,20 +42,23 @@ class Table:
     def columns(self) -> list[str]:
         return list(self.units)
 
-    def read(self, column: str) -> FloatArray:
-        """A full map in RING order, with NaN where there are no data."""
-        values = np.array(self.load(column), float).ravel()
-        values[~(np.abs(values) < BLANK_ABOVE) | (values == self.header.get("BAD_DATA"))] = np.nan
-        size = values.size if self.pixels is None else 12 * int(self.header.get("NSIDE", 0)) ** 2
+    @property
+    def nside(self) -> int:
+        whole = self.pixels is None
+        size = self.load(self.columns[0]).size if whole else 12 * int(self.header.get("NSIDE", 0)) ** 2
         nside = round(np.sqrt(size / 12))
         if size != 12 * nside**2 or not hp.isnsideok(nside, nest=True) or nside > MAX_NSIDE:
             raise InputError(
                 f"{self.path} has {size} pixels, which is not 12 Nside^2 for a power of two up to "
                 f"{MAX_NSIDE}; give a HEALPix map"
             )
-        if self.pixels is not None:
-            partial, values = values, np.full(size, np.nan)
-            values[self.pixels] = partial
+        return nside
+
+    def read(self, column: str) -> FloatArray:
+        """A full map in RING order, with NaN where there are no data."""
+        values = np.full(12 * self.nside**2, np.nan)
+        values[slice(None) if self.pixels is None else self.pixels] = self.load(column).ravel()
+        values[~(np.abs(values) < BLANK_ABOVE) | (values == self.header.get("BAD_DATA", np.nan))] = np.nan
         return hp.reorder(values, n2r=True) if self.nested else values
 
 

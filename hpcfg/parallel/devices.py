@@ -50,12 +50,16 @@ def bind(world: World, *, device: str, threads: int | None) -> Share:
     node = world.comm.Split_type(MPI.COMM_TYPE_SHARED)
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
     allowed = threads or int(os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK") or 0)
-    share = choose_share(node.rank, node.allgather(cores), [] if device == "cpu" else usable_gpus(), threads=allowed)
+    share = choose_share(
+        node.rank, node.allgather(cores), [] if device == "cpu" else usable_gpus(), threads=allowed
+    )
     node.Free()
     gpus = world.comm.allgather(share.gpu)
     world.on_root(lambda: _require_gpus(gpus) if device == "gpu" else None)
 
-    os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "PJRT_NPROC"], str(share.threads)))
+    os.environ.update(
+        dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "PJRT_NPROC"], str(share.threads))
+    )
     if share.gpu is not None:
         # JAX would otherwise take most of the GPU's memory from the ranks that share it.
         os.environ.update(CUDA_VISIBLE_DEVICES=share.gpu, XLA_PYTHON_CLIENT_PREALLOCATE="false")

@@ -25,7 +25,9 @@ class Moments(NamedTuple):
     def merged(self, other: "Moments") -> "Moments":
         samples, shift = self.samples + other.samples, other.mean - self.mean
         share = other.samples / samples
-        return Moments(samples, self.mean + share * shift, self.squares + other.squares + self.samples * share * shift**2)
+        return Moments(
+            samples, self.mean + share * shift, self.squares + other.squares + self.samples * share * shift**2
+        )
 
 
 def moments_on_root(world: World, count: int, sample: Callable[[int], FloatArray]) -> Moments:
@@ -44,5 +46,7 @@ def moments_on_root(world: World, count: int, sample: Callable[[int], FloatArray
             world.comm.send(of_block(block), 0, BLOCK_DONE)
         return Moments(0, np.empty(0), np.empty(0))
     owners = ((block, block % world.size) for block in blocks)
-    parts = (world.comm.recv(source=owner, tag=BLOCK_DONE) if owner else of_block(block) for block, owner in owners)
+    parts = (
+        world.comm.recv(source=owner, tag=BLOCK_DONE) if owner else of_block(block) for block, owner in owners
+    )
     return reduce(Moments.merged, parts)

@@ -21,7 +21,13 @@ def track(label: str, done: int, total: int) -> Iterator[Callable[[], None]]:
     """Yield a function to call once for each task that finishes."""
     console = Console(force_terminal=_launcher_has_terminal() or None)
     if console.is_interactive:
-        columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+        columns = (
+            "{task.description}",
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TimeRemainingColumn(),
+        )
         with Progress(*columns, console=console, refresh_per_second=2) as progress:
             bar = progress.add_task(label, completed=done, total=total)
             yield lambda: progress.advance(bar)

@@ -20,7 +20,10 @@ def scatter(
     """Run `work` for every index under `count` that the ledger lacks. Every rank's ledger then has them all."""
     missing = [(stage, index) for index in range(count) if (stage, index) not in ledger]
     # Tasks of one stage cost about the same, so dealing them in turn balances the load.
-    mine = ((task, journal.append(journal_path, task, work(task[1]))) for task in missing[world.rank :: world.size])
+    mine = (
+        (task, journal.append(journal_path, task, work(task[1])))
+        for task in missing[world.rank :: world.size]
+    )
     finished: dict[Task, Entry] = {}
     if world.is_root:
         with track(stage, count - len(missing), count) as advance:
@@ -34,7 +37,9 @@ def scatter(
     ledger.entries.update(world.on_root(lambda: finished))
 
 
-def _with_reports(world: World, own: Iterator[tuple[Task, Entry]], expected: int) -> Iterator[tuple[Task, Entry]]:
+def _with_reports(
+    world: World, own: Iterator[tuple[Task, Entry]], expected: int
+) -> Iterator[tuple[Task, Entry]]:
     """The root's own tasks, interleaved with those that the other ranks report."""
     for _ in range(expected):
         while not world.comm.iprobe(tag=FINISHED):

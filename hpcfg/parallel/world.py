@@ -33,7 +33,6 @@ class World:
     @classmethod
     def join(cls) -> Self:
         """Start MPI. Without a launcher, that is a world of one rank."""
-        os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")  # MPICH's would bury ours
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError):
@@ -93,6 +92,7 @@ class World:
             status = BAD_INPUT if isinstance(error, InputError) else FAILURE
             if self.size > 1:
                 time.sleep(0.1)  # lets the launcher pass the message on
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would bury it
                 self.comm.Abort(status)
             sys.exit(status)
 

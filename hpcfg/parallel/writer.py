@@ -34,12 +34,16 @@ def _write(writers: World, file: h5py.File, ledger: Ledger, reduced: Record) -> 
     stages = json.dumps({stage: list(record) for stage, record in examples.items()})
     whole = {path: storable(value) for path, value in {**reduced, "stages": stages}.items()}
     file.attrs["format_version"] = FORMAT_VERSION
-    for path, shape, dtype in writers.comm.bcast([(path, each.shape, each.dtype) for path, each in whole.items()]):
+    for path, shape, dtype in writers.comm.bcast(
+        [(path, each.shape, each.dtype) for path, each in whole.items()]
+    ):
         dataset = _create(file, path, shape, dtype)
         if writers.is_root:
             dataset[()] = whole[path]
     for stage, example in examples.items():
-        datasets = {path: _create(file, path, (rows[stage], *row.shape), row.dtype) for path, row in example.items()}
+        datasets = {
+            path: _create(file, path, (rows[stage], *row.shape), row.dtype) for path, row in example.items()
+        }
         for first in range(0, rows[stage], writers.size):
             index = first + writers.rank
             record = ledger.read(stage, index) if index < rows[stage] else {}
@@ -66,7 +70,9 @@ def _write_row(dataset: h5py.Dataset, index: int, row: Array | None, *, collecti
     transfer = h5py.h5p.create(h5py.h5p.DATASET_XFER)
     if collective:
         transfer.set_dxpl_mpio(h5py.h5fd.MPIO_COLLECTIVE)
-    dataset.id.write(memory, disk, np.ascontiguousarray(0 if row is None else row, dataset.dtype), dxpl=transfer)
+    dataset.id.write(
+        memory, disk, np.ascontiguousarray(0 if row is None else row, dataset.dtype), dxpl=transfer
+    )
 
 
 def _commit(partial: Path, ledger: Ledger) -> None:

@@ -16,6 +16,7 @@ from hpcfg.sphere.alm import alm_size, filter_alm
 from hpcfg.sphere.grid import HealpixGrid
 from hpcfg.sphere.masks import directions
 
+SKY_REVISION = 1  # part of the cache key: raise it with any change that alters the maps
 PIVOT_ELL = 80
 BICEP_CENTRE, BICEP_RADIUS_DEG = (316.1, -58.3), 14.0  # Galactic longitude and latitude
 PATCHINESS = 0.35  # scatter of the log amplitude about the latitude profile
@@ -36,7 +37,9 @@ class Template:
     def spectrum(self, lmax: int) -> FloatArray:
         """C_ell [(EE, BB), ell]."""
         ell = np.arange(2, lmax + 1)
-        d_ell = self.bb_uk2 * np.array([[self.ee_over_bb], [1]]) * (ell / PIVOT_ELL) ** np.c_[list(self.slopes)]
+        d_ell = (
+            self.bb_uk2 * np.array([[self.ee_over_bb], [1]]) * (ell / PIVOT_ELL) ** np.c_[list(self.slopes)]
+        )
         return np.pad(2 * np.pi * d_ell / (ell * (ell + 1)), [(0, 0), (2, 0)])
 
 
@@ -85,7 +88,9 @@ def templates(nside: int, streams: Streams) -> tuple[FloatArray, FloatArray]:
 
     def emission(name: str, template: Template, alm: ComplexArray) -> FloatArray:
         isotropic = grid.synthesize(filter_alm(alm, np.sqrt(template.spectrum(lmax))), spin=2)
-        return _envelope(grid, streams.branch(name, "envelope")) * isotropic / cmb_per_rj(template.frequency_ghz)
+        return (
+            _envelope(grid, streams.branch(name, "envelope")) * isotropic / cmb_per_rj(template.frequency_ghz)
+        )
 
     return emission("dust", DUST, dust), emission("synchrotron", SYNCHROTRON, synchrotron)
 

@@ -38,13 +38,25 @@ class BestFit:
         weights = np.linalg.solve(self.covariance, np.ones((len(self.mixing), 1)))[..., 0]
         return weights / weights.sum(axis=1, keepdims=True)
 
+    @property
+    def foreground_filter(self) -> FloatArray:
+        """Takes the data to foregrounds that have the fitted colours and spectra; [bin, channel, channel]."""
+        weighted = np.linalg.solve(self.covariance, self.mixing).mT
+        # Components in units where their estimates are independent and of unit power.
+        root = np.linalg.cholesky(weighted @ self.mixing)
+        share, axes = np.linalg.eigh(root.mT @ self.spectra @ root)
+        amplitude = (axes * np.sqrt(np.maximum(share, 0))[:, None]) @ axes.mT
+        return self.mixing @ np.linalg.solve(root.mT, amplitude) @ np.linalg.solve(root, weighted)
+
 
 def check_components(n_fg: int, channels: int) -> None:
     """Refuse a model that the channels cannot constrain."""
     if not 1 <= n_fg <= MAX_COMPONENTS:
         raise InputError(f"n_fg = {n_fg} is not available; choose 1 or {MAX_COMPONENTS}")
     if channels <= n_fg:
-        raise InputError(f"n_fg = {n_fg} needs {n_fg + 1} channels, not {channels}; lower n_fg or add channels")
+        raise InputError(
+            f"n_fg = {n_fg} needs {n_fg + 1} channels, not {channels}; lower n_fg or add channels"
+        )
 
 
 def best_fit(bands: BandPowers, *, n_fg: int = 2) -> BestFit:

@@ -25,7 +25,9 @@ def calibration_draw(survey: Survey, spectra: Spectra, streams: Streams) -> Floa
     With its beam removed the CMB looks alike in every channel, so the deepest stands for them all.
     """
     cmb, reference = draw_cmb(streams, spectra), deepest(survey.channels)
-    fields = [survey.b_modes(survey.draw_noise(streams, index), index) for index in range(len(survey.channels))]
+    fields = [
+        survey.b_modes(survey.draw_noise(streams, index), index) for index in range(len(survey.channels))
+    ]
     for sky in (cmb.tensor, cmb.scalar * [[0], [1]], cmb.scalar[:1]):
         fields.append(survey.b_modes(survey.observe(sky, reference), reference))
     return survey.band_powers(np.array(fields))

@@ -51,7 +51,9 @@ def fit(
     if model != "blind":
         raise InputError(f"unknown model {model!r}; choose 'blind'")
     best = best_fit(bands, n_fg=n_fg)
-    target = _Target(Likelihood.of(bands), Chart.around(best.mixing, bands), best.r, best.spread, bands.r_floor)
+    target = _Target(
+        Likelihood.of(bands), Chart.around(best.mixing, bands), best.r, best.spread, bands.r_floor
+    )
     with jax.enable_x64():
         r, ess, r_hat, divergences = _sample(target, seed, chains, warmup, draws)
     return Posterior(np.asarray(r), best, float(ess), float(r_hat), int(divergences))
@@ -74,7 +76,9 @@ class _Target(NamedTuple):
     def log_density(self, steps: jax.Array) -> jax.Array:
         r, log_slope = self.r_and_log_slope(steps)
         tilts = jnp.sum(self.spread[1:] * steps, axis=1)
-        return self.likelihood.log_density(r, self.chart.mixing(tilts)) + self.chart.log_prior(tilts) + log_slope
+        return (
+            self.likelihood.log_density(r, self.chart.mixing(tilts)) + self.chart.log_prior(tilts) + log_slope
+        )
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))

@@ -21,7 +21,12 @@ class Chain(NamedTuple):
 
 
 def sample_chain(
-    log_density: Callable[[jax.Array], jax.Array], start: jax.Array, key: jax.Array, *, warmup: int, draws: int
+    log_density: Callable[[jax.Array], jax.Array],
+    start: jax.Array,
+    key: jax.Array,
+    *,
+    warmup: int,
+    draws: int,
 ) -> Chain:
     """One chain. Warm-up and sampling share a loop, so that the kernel is compiled once."""
     # Importing BlackJAX starts JAX, which has to wait until the rank has chosen its device.

@@ -20,6 +20,7 @@ from hpcfg.sphere.separation import Method, PureB, TemplateCleaning
 WINDOW_REACH = 24  # multipoles past the last bin that the window still mixes into it
 GUARD_BAND = 64  # multipoles past the last bin that the B maps hold at all
 SLOPE_SKIES = 8
+LOWEST_WINDOW = 0.1
 FAINT_BEAM = 0.03  # below this response a channel is all noise, which must not be amplified before the window
 
 
@@ -103,6 +104,13 @@ class Survey:
         """The alm of the window times the full-sky B modes `b`."""
         limited = filter_alm(resize(b, self.band_limit.size - 1), self.band_limit)
         return self.grid.analyze(self.separation.window * self.grid.synthesize(limited[None]), self.lmax)[0]
+
+    def unwindowed(self, alm: ComplexArray) -> FloatArray:
+        """The B map of windowed `alm`; NaN where the window is too low to divide by."""
+        window = self.separation.window
+        return self.grid.synthesize(alm[None])[0] / np.where(
+            window > LOWEST_WINDOW * window.max(), window, np.nan
+        )
 
     def band_powers(self, alm: ComplexArray) -> FloatArray:
         """C_ell in uK^2 [bin, field, field] of `alm` [field, lm], per unit of the window's power."""

@@ -97,7 +97,7 @@ class HealpixGrid(Grid):
 
     def embed(self, maps: FloatArray, fill: float = np.nan) -> FloatArray:
         """Full maps that hold `fill` off the rings."""
-        full = np.full((*maps.shape[:-1], self.kept.size), fill)
+        full = np.full((*maps.shape[:-1], self.kept.size), fill, float)
         full[..., self.kept] = maps
         return full
 

@@ -116,9 +116,7 @@ class TemplateCleaning:
         return b, _b_part(self.grid, self.footprint * e_family, self.lmax, 2)
 
 
-def b_modes(
-    qu: Array, mask: Array, *, lmax: int, method: Method = "pure"
-) -> ComplexArray:
+def b_modes(qu: Array, mask: Array, *, lmax: int, method: Method = "pure") -> ComplexArray:
     """The alm of mask x B, up to `lmax`.
 
     `qu` is [2, pixel] and `mask` is [pixel], both RING. Pixels outside the mask may hold anything.
@@ -126,7 +124,9 @@ def b_modes(
     qu, mask = np.asarray(qu, float), np.asarray(mask, float)
     nside = nside_of(mask)
     if mask.shape != (12 * nside**2,) or qu.shape != (2, mask.size):
-        raise InputError(f"qu is {qu.shape} and mask is {mask.shape}; give [2, pixel] and [pixel] at one Nside")
+        raise InputError(
+            f"qu is {qu.shape} and mask is {mask.shape}; give [2, pixel] and [pixel] at one Nside"
+        )
     if not 2 <= lmax < 3 * nside:
         raise InputError(f"lmax = {lmax} does not suit Nside {nside}; choose 2 to {3 * nside - 1}")
     if not (np.isfinite(mask).all() and mask.min() >= 0 and mask.max() > 0):

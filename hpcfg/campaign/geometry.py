@@ -1,0 +1,81 @@
+"""The one frame and resolution that a run brings all of its inputs to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from hpcfg.arrays import BoolArray, FloatArray
+from hpcfg.errors import InputError
+from hpcfg.files.maps import SkyMap, read_nside
+from hpcfg.files.schema import MapFile, Run
+from hpcfg.sphere.filters import low_pass, pixel_window
+from hpcfg.sphere.resample import Frame, frame_change, resample_polarization
+
+FINEST_ELL_PER_NSIDE = 2.5  # beyond this, HEALPix's quadrature is off by more than a per cent
+ELL_MARGIN = 24  # a mask mixes multipoles this far above the analysis into it
+STATE_THE_FRAME = 'set maps.coordinates to "galactic", "equatorial" or "ecliptic"'
+
+
+@dataclass(frozen=True)
+class Geometry:
+    nside: int
+    frame: Frame | None  # None where no input states one, and so all are taken to agree
+    top_ell: int  # of the analysis
+    pixel_windows: bool  # whether maps are averages over their pixels
+
+    @classmethod
+    def choose(cls, run: Run, frame: Frame | None, top_ell: int, sky_maps: Sequence[MapFile]) -> Self:
+        """The coarsest Nside that holds the analysis with a margin, but no finer than `sky_maps`."""
+        nside = run.nside or max(32, 1 << ((top_ell + ELL_MARGIN - 1) // 2).bit_length())
+        remedy = "raise nside"
+        for source in sky_maps:
+            if (native := read_nside(source)) < nside:
+                if run.nside:
+                    raise InputError(f"nside = {nside} is finer than {source.file}; set it to {native}")
+                nside, remedy = native, f"replace {source.file} with a finer map"
+        if top_ell > (limit := int(FINEST_ELL_PER_NSIDE * nside)):
+            raise InputError(f"ell = {top_ell} is too high for Nside {nside}; stop at {limit}, or {remedy}")
+        return cls(nside, frame, top_ell, run.maps.pixel_window)
+
+    @property
+    def lmax(self) -> int:
+        """Of the simulated skies."""
+        return 3 * self.nside - 1
+
+    def known_frame(self, reason: str) -> Frame:
+        if self.frame is None:
+            raise InputError(f"{reason} needs to know the frame of the input files; {STATE_THE_FRAME}")
+        return self.frame
+
+    def rotation(self, sky: SkyMap) -> Rotation | None:
+        """From the file's frame to the run's."""
+        if sky.frame is None and self.frame is not None:
+            raise InputError(
+                f"{sky.path} does not state its frame, and the mask is {self.frame}; {STATE_THE_FRAME}"
+            )
+        if sky.frame is not None:
+            self.known_frame(f"{sky.path}, which is {sky.frame},")
+        return frame_change(sky.frame, self.frame)
+
+    def pixel_window(self, nside: int) -> FloatArray:
+        return pixel_window(nside, self.lmax) if self.pixel_windows else np.ones(self.lmax + 1)
+
+    def conform(self, sky: SkyMap) -> tuple[FloatArray, FloatArray]:
+        """Q/U in this geometry, and what has smoothed them [ell] besides the beam."""
+        if sky.nside == self.nside and self.rotation(sky) is None:
+            return sky.values, self.pixel_window(sky.nside)
+        anti_alias = low_pass(self.top_ell + ELL_MARGIN // 2, self.lmax)
+        qu = resample_polarization(sky.values, self.nside, self.rotation(sky), anti_alias)
+        return qu, anti_alias * self.pixel_window(sky.nside)
+
+
+def cut_unobserved(support: BoolArray, observed: BoolArray) -> tuple[BoolArray, int]:
+    """The part of `support` that has data, and the number of pixels that had none."""
+    if not np.any(support & observed):
+        raise InputError(
+            "no pixel of the mask or patch has data in every map; check the files and their frames"
+        )
+    return support & observed, int(np.sum(support & ~observed))

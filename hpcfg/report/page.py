@@ -1,0 +1,32 @@
+"""What a report is made of."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Picture:
+    figure: Figure
+    caption: str
+
+    @property
+    def data_uri(self) -> str:
+        png = io.BytesIO()
+        self.figure.savefig(png, format="png", dpi=110)
+        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    verdict: list[str]
+    table: list[dict[str, str]]  # rows, by column heading
+    table_caption: str
+    pictures: list[Picture]
+
+
+def number(value: float | None, form: str = ".3g", scale: float = 1) -> str:
+    return "n/a" if value is None else format(value * scale, form)

@@ -1,0 +1,53 @@
+"""The files beside results.h5."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import h5py
+import jinja2
+
+from hpcfg.files.atomic import replacing
+from hpcfg.files.maps import write_map
+from hpcfg.files.results import open_results, quantity_at, read_json, read_text
+from hpcfg.report.biposh import biposh_page
+from hpcfg.report.smica import smica_page
+
+PAGES = {"smica": smica_page, "biposh": biposh_page}
+
+
+def publish(folder: Path) -> str:
+    """Write summary.json, run.toml, maps/ and report.html. Returns the verdict, for the terminal."""
+    with open_results(folder) as results:
+        summary, run = read_json(results, "summary"), read_text(results, "run")
+        _write_text(folder / "summary.json", read_text(results, "summary") + "\n")
+        _write_text(folder / "run.toml", run)
+        _write_maps(folder / "maps", results, summary)
+        page = PAGES[summary["campaign"]](results, summary)
+        source = files("hpcfg.report").joinpath("page.html").read_text(encoding="utf-8")
+        template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
+        html = template.render(page=page, summary=summary, run=run, versions=read_json(results, "versions"))
+    _write_text(folder / "report.html", html)
+    return "\n".join([f"Sky: {summary['sky']}", *page.verdict, f"Report: {folder / 'report.html'}"])
+
+
+def _write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def _write_maps(folder: Path, results: h5py.File, summary: dict[str, Any]) -> None:
+    paths: list[str] = []
+    results.visit(paths.append)
+    cards = {"SKY": summary["sky"], "CREATOR": f"hpcfg {read_json(results, 'versions')['hpcfg']}"}
+    for path in paths:
+        if isinstance(results[path], h5py.Dataset) and (quantity := quantity_at(path)).is_map:
+            *_, owner, name = path.split("/")
+            with replacing(folder / f"{owner}_{name}.fits") as partial:
+                write_map(
+                    partial,
+                    {name.upper(): results[path][()]},
+                    units=quantity.units or "1",
+                    frame=summary["coordinates"],
+                    cards={**cards, "CONTENT": quantity.meaning},
+                )

@@ -1,0 +1,176 @@
+import shutil
+import subprocess
+import sys
+import time
+
+import h5py
+import healpy as hp
+import numpy as np
+import pytest
+from scipy.stats import truncnorm
+from support import (
+    BIN,
+    ROOT,
+    assert_outputs_complete,
+    assert_same_results,
+    datasets,
+    launch,
+    read_seen,
+    run_tiny,
+    summary_of,
+)
+
+from hpcfg.campaign.biposh_plan import plan_biposh
+from hpcfg.files.ledger import Ledger
+from hpcfg.files.runfile import load_run
+from hpcfg.files.schema import BiposhRun
+
+both_campaigns = pytest.mark.parametrize("campaign", ["smica", "biposh"])
+
+
+@both_campaigns
+def test_a_run_leaves_every_output_with_units(finished, campaign):
+    assert_outputs_complete(finished(campaign))
+    with h5py.File(finished(campaign) / "results.h5") as file:
+        assert file.attrs["format_version"] == 1
+        assert all("units" in file[path].attrs for path in datasets(finished(campaign)))
+
+
+@both_campaigns
+def test_two_ranks_give_the_same_results_from_the_resolved_run_file(finished, tmp_path, campaign):
+    driver, resolved = ROOT / "drivers" / f"{campaign}.py", finished(campaign) / "run.toml"
+    launch(sys.executable, driver, resolved, "--out", tmp_path / "out", ranks=2)
+    assert_same_results(finished(campaign), tmp_path / "out")
+
+
+@both_campaigns
+def test_a_run_extended_on_three_ranks_equals_a_fresh_one(finished, tmp_path, campaign):
+    run_tiny(campaign, tmp_path / "out", "realizations=2", ranks=3)
+    extension = run_tiny(campaign, tmp_path / "out", ranks=3)
+    assert "calibrate" not in extension.stdout
+    assert_same_results(finished(campaign), tmp_path / "out")
+
+
+def test_lowering_realizations_deletes_nothing_and_smoothing_needs_no_simulations(finished, tmp_path):
+    out = shutil.copytree(finished("biposh"), tmp_path / "out")
+    assert "simulate:" not in run_tiny("biposh", out, "realizations=20", "estimator.smoothing_deg=20").stdout
+    assert summary_of(out)["realizations"] == 20
+    assert (
+        np.nanmean(read_seen(out / "maps/P_sigma.fits") / read_seen(finished("biposh") / "maps/P_sigma.fits"))
+        < 0.7
+    )
+    assert "simulate:" not in run_tiny("biposh", out).stdout
+    assert_same_results(finished("biposh"), out)
+
+
+def test_a_killed_run_keeps_its_finished_tasks(finished, tmp_path):
+    out, run_file = tmp_path / "out", finished("biposh") / "run.toml"
+    command = [BIN / "hpcfg", "biposh", run_file, "--out", out, "--set", "realizations=100000"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as job:
+        while job.poll() is None and len(Ledger.open(out).entries) < 40:
+            time.sleep(0.05)
+        job.kill()
+    assert "simulate:" not in launch("hpcfg", "biposh", run_file, "--out", out, ranks=2).stdout
+    np.testing.assert_array_equal(
+        *(read_seen(each / "maps/P_r95.fits") for each in (out, finished("biposh")))
+    )
+
+
+def test_smica_reductions_match_plain_numpy(finished):
+    folder = finished("smica")
+    stored, cells = datasets(folder), summary_of(folder)["cells"]
+    assert [(cell["bands"], cell["r_true"]) for cell in cells] == [
+        (bands, r) for bands in ("split", "non-split") for r in (0, 0.02)
+    ]
+    for cell in cells:
+        group = f"cells/{cell['name']}/"
+        shown = stored["window"] > 0.1 * stored["window"].max()
+        maps = [
+            hp.alm2map(alm.astype(complex), 32)[shown] / stored["window"][shown]
+            for alm in stored[group + "residual_alm"]
+        ]
+        for name, expected in {
+            "bias": np.mean(maps, axis=0),
+            "variance": np.var(maps, axis=0, ddof=1),
+        }.items():
+            actual = read_seen(folder / "maps" / f"{cell['name']}_{name}.fits")
+            np.testing.assert_allclose(actual[shown], expected, atol=1e-9 * expected.std())
+            assert np.isnan(actual[~shown]).all()
+        draws = stored[group + "r_draws"].reshape(18, -1)
+        each = [np.histogram(chains, stored[group + "r_edges"], density=True)[0] for chains in draws]
+        np.testing.assert_allclose(stored[group + "stacked_posterior"], np.mean(each, axis=0), rtol=1e-9)
+        low, high = np.percentile(draws, [16, 84], axis=1)
+        assert cell["coverage_68"] == np.mean((low < cell["r_true"]) & (cell["r_true"] < high))
+        assert cell["r_mean"] == pytest.approx(draws.mean())
+        assert cell["r_scatter"] == pytest.approx(draws.mean(axis=1).std(ddof=1))
+        assert cell["sigma_mean"] == pytest.approx(draws.std(axis=1, ddof=1).mean())
+
+
+def test_smica_recovers_r_and_its_residual_is_noise_whatever_r_is(finished):
+    folder = finished("smica")
+    cells, stored = summary_of(folder)["cells"], datasets(folder)
+    for cell in cells:
+        assert abs(cell["r_map_mean"] - cell["r_true"]) < 3 * cell["r_mean_error"]
+        group = f"cells/{cell['name']}/"
+        noise = np.mean(
+            np.sum(stored[group + "cmb_weights"] ** 2 * stored[f"calibration/{cell['bands']}/noise"], axis=2),
+            axis=0,
+        )
+        spectrum = np.mean([hp.alm2cl(alm.astype(complex)) for alm in stored[group + "residual_alm"]], axis=0)
+        residual = np.average(spectrum[26:], weights=2 * np.arange(26, 40) + 1) / np.mean(
+            stored["window"] ** 2
+        )
+        assert residual == pytest.approx(
+            noise[1] + stored[f"calibration/{cell['bands']}/leakage"][1], rel=0.3
+        )
+
+
+def test_biposh_reductions_match_plain_numpy(finished):
+    folder = finished("biposh")
+    stored, summary = datasets(folder), summary_of(folder)
+    maps = {
+        name: read_seen(folder / f"maps/F2_{name}.fits")
+        for name in ("mean_field", "sigma_null", "sigma", "r_eff", "snr", "r95")
+    }
+    seen = stored["window"] >= 0.99
+    np.testing.assert_array_equal(np.isfinite(maps["r95"]), seen)
+
+    # The estimator's response and the mask are one linear map, the same for the data and every simulation.
+    maker = plan_biposh(load_run(BiposhRun, str(folder / "run.toml"))).map_makers["F2"]
+
+    def r_eff(name):
+        rows = np.atleast_2d(stored[f"estimators/F2/{name}_lm"])
+        pixels = np.array([hp.alm2map(hp.almxfl(alm, maker.per_L), 32) / maker.coverage for alm in rows])
+        return summary["frequency_scaling"] * pixels[:, seen]
+
+    null, chance = r_eff("null").var(axis=0, ddof=1), r_eff("chance").var(axis=0, ddof=1)
+    value, sigma = r_eff("data")[0] - r_eff("null").mean(axis=0), np.sqrt(np.maximum(chance - null, null))
+    expected = {
+        "mean_field": r_eff("null").mean(axis=0),
+        "sigma_null": np.sqrt(null),
+        "sigma": sigma,
+        "r_eff": value,
+        "snr": value / np.sqrt(null),
+        "r95": truncnorm.ppf(0.95, -value / sigma, np.inf, value, sigma),
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(maps[name][seen], values, atol=1e-9 * values.std(), err_msg=name)
+
+
+def test_report_is_redrawn_from_the_results_alone(finished, tmp_path):
+    shutil.copy(finished("smica") / "results.h5", tmp_path)
+    launch("hpcfg", "report", tmp_path)
+    assert_outputs_complete(tmp_path)
+    assert (tmp_path / "report.html").read_text() == (finished("smica") / "report.html").read_text()
+
+
+@pytest.mark.slow
+@both_campaigns
+def test_parallel_hdf5_writes_the_same_file(finished, tmp_path, reference_env, campaign):
+    probe = launch("python", "-c", "import h5py; print(h5py.get_config().mpi)", bin_folder=reference_env)
+    assert probe.stdout.strip() == "True"
+    # Two realizations leave one of three ranks without a row; the extension reads them back.
+    for overrides in (["realizations=2"], []):
+        run_tiny(campaign, tmp_path / "out", *overrides, ranks=3, bin_folder=reference_env)
+    assert_same_results(finished(campaign), tmp_path / "out")
+    assert_outputs_complete(tmp_path / "out")

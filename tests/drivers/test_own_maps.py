@@ -1,0 +1,150 @@
+"""Runs on FITS files, made here with healpy."""
+
+import healpy as hp
+import numpy as np
+import pytest
+from support import (
+    assert_outputs_complete,
+    datasets,
+    gaussian_alm,
+    latitude_deg,
+    launch,
+    qu_maps,
+    relative_error,
+    run_tiny,
+    summary_of,
+    write_fits,
+)
+
+import hpcfg
+from hpcfg.campaign.biposh_plan import plan_biposh
+from hpcfg.campaign.skies import cmb_spectra
+from hpcfg.errors import InputError
+from hpcfg.files.runfile import load_run
+from hpcfg.files.schema import BiposhRun
+
+SPLITS = """
+    maps = {coordinates = "equatorial", pixel_window = false}
+    data = {splits = ["a.fits", "b.fits"], frequency_ghz = 353, fwhm_arcmin = 0}
+    noise.depth_uk_arcmin = 100
+    mask = {file = "mask.fits", apodize_deg = 25}
+    estimator = {ell = [10, 40], taper = 5, max_L = 12}
+"""
+SKIES = [[gaussian_alm(2 * split + mode, np.arange(61) >= 2) for mode in (0, 1)] for split in (0, 1)]
+MASK = 1.0 * (latitude_deg(32) > -20)
+
+
+def plan_of(folder, *overrides, nside=32, galactic=False, mask=MASK, hole=None):
+    folder.mkdir()
+    for name, (e, b) in zip(("a.fits", "b.fits"), SKIES, strict=True):
+        if galactic:
+            e, b = (hp.Rotator(coord="CG").rotate_alm(alm) for alm in (e, b))
+        qu = qu_maps(e, b, nside)
+        if hole is not None:
+            qu[1, hole] = hp.UNSEEN
+        write_fits(folder / name, qu, coord="G" if galactic else None)
+    write_fits(folder / "mask.fits", mask, ["MASK"], None)
+    (folder / "run.toml").write_text(SPLITS)
+    return plan_biposh(load_run(BiposhRun, str(folder / "run.toml"), overrides))
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"nside": 128},
+        {"galactic": True},
+        {"mask": hpcfg.apodize(MASK, 25)},
+        {"mask": hp.ud_grade(MASK, 128)},
+        {"mask": 40 * MASK},
+    ],
+    ids=["finer maps", "another frame", "tapered mask", "finer mask", "scaled mask"],
+)
+def test_other_forms_of_the_inputs_give_the_same_b_modes(tmp_path, variant):
+    clean, other = plan_of(tmp_path / "clean"), plan_of(tmp_path / "other", **variant)
+    assert relative_error(other.data, clean.data) < 0.01
+
+
+def test_blank_pixels_are_ignored_outside_the_mask_and_cut_inside_it(tmp_path):
+    outside = plan_of(tmp_path / "outside", hole=MASK == 0)
+    assert outside.cut_pixels == 0
+    np.testing.assert_array_equal(outside.data, plan_of(tmp_path / "clean").data)
+    holed = MASK.copy()
+    holed[[1000, 1001]] = 0
+    inside = plan_of(tmp_path / "inside", hole=[1000, 1001])
+    assert inside.cut_pixels == 2
+    np.testing.assert_array_equal(inside.data, plan_of(tmp_path / "by hand", mask=holed).data)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "options", "message"),
+    [
+        (["estimator.ell=[10, 90]"], {}, "too high for Nside 32"),
+        (["nside=64"], {}, "finer than"),
+        (["maps={}"], {"galactic": True}, "maps.coordinates"),
+        (["data.splits.1=a.fits"], {}, "same map twice"),
+        (["mask.apodize_deg=45"], {"mask": 1.0 * (latitude_deg(32) > 60)}, "nowhere above 0.99"),
+        ([], {"hole": MASK > 0}, "no pixel of the mask"),
+    ],
+)
+def test_inputs_that_cannot_give_a_right_answer_are_refused(tmp_path, overrides, options, message):
+    with pytest.raises(InputError, match=message):
+        plan_of(tmp_path / "run", *overrides, **options)
+
+
+def test_an_exported_realization_gives_the_r_that_it_gave_in_the_study(tmp_path):
+    study, name = tmp_path / "study", "low_non-split_r0.02_blind2"
+    run_tiny("smica", study, "realizations=2", "output.observed_maps=[1]")
+    launch(
+        "hpcfg",
+        "smica",
+        study / "observed" / f"{name}_1" / "analyse.toml",
+        "--out",
+        tmp_path / "data",
+        ranks=2,
+    )
+    assert_outputs_complete(tmp_path / "data")
+    data, stored = summary_of(tmp_path / "data")["data"], datasets(study)
+    assert data["converged"] and data["r_95"] > data["r"]
+    assert data["r_map"] == pytest.approx(stored[f"cells/{name}/r_map"][1], abs=0.05 * data["sigma"])
+
+
+def test_r_comes_back_from_maps_that_healpy_made(tmp_path):
+    """Finer than the analysis, Galactic, NESTED, in kelvin, and with noise drawn pixel by pixel."""
+    nside, lmax, r, rng = 64, 150, 0.05, np.random.default_rng(0)
+    spectra, ell = cmb_spectra(lmax), np.arange(lmax + 1)
+    cmb = np.array([gaussian_alm(mode, spectra.scalar[mode] + r * spectra.tensor[mode]) for mode in (0, 1)])
+    dust, synchrotron = (
+        np.array([gaussian_alm(seed + mode, 30 * (ell >= 2) / (ell + 5.0) ** 2.5) for mode in (0, 1)])
+        for seed in (2, 4)
+    )
+    hits = np.clip(latitude_deg(nside) / 60 + 0.7, 0, 1)
+    write_fits(tmp_path / "hits.fits", 300 * hits, ["HITS"], None, coord="C")
+    galactic_hits = hp.Rotator(coord="CG").rotate_map_pixel(hits)
+    lines = [
+        "realizations = 30\ncalibration_realizations = 200\nmaps.pixel_window = false",
+        f'patch = {{hits = "hits.fits", apodize_deg = 10}}\ncmb.r = {r}\nfit.bin_edges = [12, 26, 40]',
+    ]
+    for frequency, fwhm, depth in [(30, 120, 20), (90, 60, 4), (150, 40, 4), (280, 30, 15)]:
+        sky = cmb + dust * (frequency / 280) ** 3.5 + synchrotron * (frequency / 30) ** -3
+        beam = hp.gauss_beam(np.radians(fwhm / 60), lmax, pol=True)[:, 2]
+        qu = qu_maps(*(hp.Rotator(coord="CG").rotate_alm(hp.almxfl(alm, beam)) for alm in sky), nside)
+        sigma = depth / hp.nside2resol(nside, arcmin=True) / np.sqrt(np.maximum(galactic_hits, 1e-3))
+        qu += sigma * rng.standard_normal(qu.shape)
+        write_fits(
+            tmp_path / f"{frequency}.fits",
+            hp.reorder(qu / 1e6, r2n=True),
+            units="K_CMB",
+            coord="G",
+            nest=True,
+        )
+        lines.append(
+            f"[[channel]]\nfrequency_ghz = {frequency}\nfwhm_arcmin = {fwhm}\ndepth_uk_arcmin = {depth}"
+        )
+        lines.append(f'map = "{frequency}.fits"')
+    (tmp_path / "mine.toml").write_text("\n".join(lines))
+    launch("hpcfg", "smica", "mine.toml", cwd=tmp_path, ranks=2)
+    summary = summary_of(tmp_path / "runs" / "mine")
+    data, (cell,) = summary["data"], summary["cells"]
+    assert data["converged"] and data["sigma"] < 0.15 * r and abs(data["r"] - r) < 3 * data["sigma"]
+    assert data["chi2_p_value"] > 0.04
+    assert cell["sky"] == "fitted" and cell["sigma_mean"] == pytest.approx(data["sigma"], rel=0.2)

@@ -1,0 +1,158 @@
+import healpy as hp
+import numpy as np
+import pytest
+from astropy.io import fits
+from support import QU_COLUMNS, latitude_deg, write_fits
+
+import hpcfg
+from hpcfg.errors import InputError
+from hpcfg.files.maps import NO_DEFAULTS, read_covariance, read_hits, read_mask, read_stokes
+from hpcfg.files.schema import MapDefaults, MapFile
+
+NSIDE = 16
+IQU = np.random.default_rng(0).standard_normal((3, 12 * NSIDE**2))
+QU, NORTH = IQU[1:], 1.0 * (latitude_deg(NSIDE) > 0)
+IAU = [("POLCCONV", "IAU")]
+
+SAME_SKY = {
+    "nested": {"values": hp.reorder(QU, r2n=True), "nest": True},
+    "float32": {"dtype": np.float32},
+    "one pixel per row": {"fits_IDL": False},
+    "gzip": {"name": "sky.fits.gz"},
+    "capital ending": {"name": "SKY.FITS"},
+    "IAU": {"values": QU * [[1], [-1]], "extra_header": IAU},
+    "K_CMB": {"values": QU / 1e6, "units": "K_CMB"},
+    "Kcmb": {"values": QU / 1e6, "units": "Kcmb"},
+    "mK": {"values": QU / 1e3, "units": "MK"},
+    "thermodynamic": {"units": "uK, thermodynamic"},
+    # At 143 GHz x = h nu / k T is 2.518, for which dB/dT is 379.9 MJy/sr/K, and 0.6047 of its RJ value.
+    "RJ": {"values": QU * 0.6047, "units": "uk_rj"},
+    "MJy/sr": {"values": QU * 379.9e-6, "units": "mjy/SR"},
+    "with I": {"values": IQU, "columns": ["TEMPERATURE", "Q_POLARISATION", "U_POLARISATION"]},
+    "hyphens": {"columns": ["Q-POLARISATION", "U-POLARISATION"]},
+    "U first": {"values": QU[::-1], "columns": ["Stokes U", "Stokes Q"]},
+    "two nameless": {"columns": ["COLUMN_1", "COLUMN_2"]},
+    "three nameless": {"values": IQU, "columns": ["col1", "col2", "col3"]},
+}
+
+
+@pytest.mark.filterwarnings("ignore:It is strongly recommended that column names")
+@pytest.mark.parametrize("variant", SAME_SKY)
+def test_every_way_of_saving_a_sky_reads_the_same(tmp_path, variant):
+    options = {"name": "sky.fits", "values": QU, **SAME_SKY[variant]}
+    path = write_fits(tmp_path / options.pop("name"), **options)
+    np.testing.assert_allclose(hpcfg.read_map(path, "QU", frequency_ghz=143).values, QU, rtol=3e-4)
+
+
+@pytest.mark.parametrize("nest", [False, True])
+@pytest.mark.parametrize("options", [{"partial": True}, {"dtype": np.float32}])
+def test_unobserved_pixels_become_nan(tmp_path, options, nest):
+    values = np.where(NORTH, QU, hp.UNSEEN)
+    path = write_fits(
+        tmp_path / "sky.fits", hp.reorder(values, r2n=True) if nest else values, nest=nest, **options
+    )
+    np.testing.assert_allclose(hpcfg.read_map(path).values, np.where(NORTH, QU, np.nan), rtol=1e-6)
+
+
+@pytest.mark.parametrize("stated", [None, "unknown"])
+def test_missing_units_come_from_the_user_or_are_an_error(tmp_path, stated):
+    path = write_fits(tmp_path / "sky.fits", QU, units=stated)
+    np.testing.assert_allclose(hpcfg.read_map(path, units="mK_CMB").values, 1e3 * QU)
+    np.testing.assert_allclose(read_stokes(MapFile(file=path), MapDefaults(units="K"), 90).values, 1e6 * QU)
+    with pytest.raises(InputError, match=r"sky\.fits.*maps\.units"):
+        hpcfg.read_map(path)
+
+
+def test_a_header_beats_the_defaults_but_must_not_contradict_its_own_entry(tmp_path):
+    path = write_fits(tmp_path / "sky.fits", QU, coord="G")
+    sky = read_stokes(MapFile(file=path), MapDefaults(units="K", coordinates="equatorial"), 90)
+    assert sky.frame == "galactic" and np.array_equal(sky.values, QU)
+    with pytest.raises(InputError, match=r"uK_CMB.*K_RJ"):
+        hpcfg.read_map(path, units="K_RJ")
+    with pytest.raises(InputError, match=r"galactic.*equatorial"):
+        read_stokes(MapFile(file=path, coordinates="equatorial"), NO_DEFAULTS, 90)
+
+
+@pytest.mark.parametrize("columns", [["TEMPERATURE"], ["TEMPERATURE", "N_OBS"], ["E_MODES", "B_MODES"]])
+def test_a_file_without_q_and_u_lists_its_columns(tmp_path, columns):
+    with pytest.raises(InputError, match=columns[-1]):
+        hpcfg.read_map(write_fits(tmp_path / "sky.fits", IQU[: len(columns)], columns))
+
+
+def test_rj_needs_a_frequency(tmp_path):
+    with pytest.raises(InputError, match="frequency_ghz"):
+        hpcfg.read_map(write_fits(tmp_path / "sky.fits", QU, units="K_RJ"))
+
+
+def test_broken_files_are_named_with_the_cause(tmp_path):
+    fits.PrimaryHDU(np.ones((8, 8))).writeto(tmp_path / "image.fits")
+    for name in ("cut.fits", "cut.fits.gz"):
+        whole = write_fits(tmp_path / name, QU).read_bytes()
+        (tmp_path / name).write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "text.fits").write_text("<html>Not found</html>")
+    columns = [fits.Column(name, "E", "uK", array=np.ones(1000)) for name in QU_COLUMNS]
+    fits.BinTableHDU.from_columns(columns, fits.Header({"ORDERING": "RING"})).writeto(tmp_path / "odd.fits")
+    fits.BinTableHDU.from_columns(columns).writeto(tmp_path / "unordered.fits")
+    causes = {
+        "image.fits": "image",
+        "cut.fits": "truncated",
+        "cut.fits.gz": "truncated",
+        "text.fits": "not a HEALPix file",
+        "odd.fits": "1000 pixels",
+        "unordered.fits": "ORDERING",
+        "absent.fits": "does not exist",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(InputError, match=f"{name} .*{cause}"):
+            hpcfg.read_map(tmp_path / name)
+
+
+def test_plancks_layout_gives_the_map_its_hits_and_its_covariance(tmp_path):
+    names = ["I_STOKES", *QU_COLUMNS, "HITS", "II_COV", "IQ_COV", "IU_COV", "QQ_COV", "QU_COV", "UU_COV"]
+    values = [*IQU / 1e6, 5 + 5 * NORTH, *(np.full(NORTH.size, k * 1e-12) for k in (9, 0, 0, 2, 0.5, 3))]
+    units = 3 * ["Kcmb"] + [""] + 3 * ["(K_CMB)^2"] + 3 * ["Kcmb^2"]
+    header = [*IAU, ("COORDSYS", "GALACTIC")]
+    path = write_fits(
+        tmp_path / "hfi.fits", hp.reorder(values, r2n=True), names, units, nest=True, extra_header=header
+    )
+    np.testing.assert_allclose(hpcfg.read_map(path, "IQU").values, IQU * [[1], [1], [-1]])
+    covariance = read_covariance(MapFile(file=path), NO_DEFAULTS, 353)
+    np.testing.assert_allclose(covariance.values[:, 7], [2, 3, -0.5])
+    assert covariance.frame == "galactic"
+    np.testing.assert_allclose(read_hits(MapFile(file=path), NO_DEFAULTS).values, (1 + NORTH) / 2)
+
+
+def test_a_sky_map_is_not_taken_for_variances(tmp_path):
+    with pytest.raises(InputError, match="negative variances"):
+        read_covariance(MapFile(file=write_fits(tmp_path / "sky.fits", QU)), NO_DEFAULTS, 353)
+
+
+def test_a_mask_among_several_is_chosen_by_name(tmp_path):
+    path = write_fits(tmp_path / "masks.fits", [1 - NORTH, NORTH], ["GAL020", "GAL040"], None)
+    np.testing.assert_array_equal(read_mask(MapFile(file=path, column="gal040"), NO_DEFAULTS).values, NORTH)
+    for column in (None, "GAL060"):
+        with pytest.raises(InputError, match=r"GAL020.*GAL040"):
+            read_mask(MapFile(file=path, column=column), NO_DEFAULTS)
+
+
+def test_a_taper_is_kept_while_counts_and_ragged_edges_become_binary(tmp_path):
+    taper, ragged = hpcfg.apodize(NORTH, 30), NORTH.copy()
+    ragged[np.flatnonzero(NORTH)[-5:]] = 0.75
+    for index, (given, expected) in enumerate([(taper, taper), (700 * taper, NORTH), (ragged, NORTH)]):
+        path = write_fits(tmp_path / f"{index}.fits", given, ["T"], None)
+        np.testing.assert_array_equal(read_mask(MapFile(file=path), NO_DEFAULTS).values, expected)
+
+
+def test_public_files_read_as_healpy_reads_them(shared_data):
+    so = shared_data / "so_d1s1" / "map_d1s1_equ_093ghz_r7_uKcmb_qu.fits"
+    np.testing.assert_array_equal(hpcfg.read_map(so).values, hp.read_map(so, (0, 1)))
+    wmap = shared_data / "formats" / "wmap_band_iqumap_r9_7yr_W_v4_udgraded32.fits"
+    np.testing.assert_allclose(hpcfg.read_map(wmap, "I", "mK").values[0], 1e3 * hp.read_map(wmap), rtol=1e-6)
+    hits = shared_data / "formats" / "total_hits_SA_classical.fits.gz"
+    assert np.mean(read_hits(MapFile(file=hits), NO_DEFAULTS).values > 0) == pytest.approx(0.344, abs=0.001)
+    mask = shared_data / "formats" / "wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits"
+    assert read_mask(MapFile(file=mask), NO_DEFAULTS).values.mean() == pytest.approx(0.619, abs=0.001)
+    tapered = shared_data / "so_d1s1" / "mask_apodized_r7.fits"
+    np.testing.assert_allclose(
+        read_mask(MapFile(file=tapered), NO_DEFAULTS).values, hp.read_map(tapered), atol=2e-3
+    )

@@ -1,0 +1,74 @@
+import re
+
+import pytest
+from support import ROOT
+
+from hpcfg.errors import InputError
+from hpcfg.files.runfile import dump_run, flat_settings, load_run
+from hpcfg.files.schema import SCHEMAS, BiposhRun, SmicaRun
+from hpcfg.presets import preset_names, preset_text
+
+FORECAST = str(ROOT / "examples" / "so_forecast.toml")
+SPLITS = str(ROOT / "examples" / "planck_like.toml")
+RUNS = [(SCHEMAS[name.partition("-")[0]], name) for name in preset_names()] + [
+    (SmicaRun, FORECAST),
+    (BiposhRun, SPLITS),
+]
+
+
+@pytest.mark.parametrize(("schema", "name"), RUNS)
+def test_a_resolved_run_file_is_the_same_run_from_anywhere(tmp_path, schema, name):
+    run = load_run(schema, name)
+    (tmp_path / "run.toml").write_text(dump_run(run))
+    assert load_run(schema, str(tmp_path / "run.toml")) == run
+
+
+@pytest.mark.parametrize(("schema", "name"), RUNS)
+def test_every_key_is_documented(schema, name):
+    documented = set(
+        re.findall(r"\w+", " ".join(re.findall(r"`(.+?)`", (ROOT / "docs" / "run-files.md").read_text())))
+    )
+    assert {key.rpartition(".")[2] for key, _ in flat_settings(load_run(schema, name))} <= documented
+
+
+def test_paths_are_relative_to_the_run_file():
+    assert load_run(SmicaRun, FORECAST).patch.hits.file == ROOT / "examples" / "nhits_SAT_r7.FITS"
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    (tmp_path / "run.toml").write_text(preset_text("smica-demo"), encoding="utf-8-sig", newline="\r\n")
+    assert load_run(SmicaRun, str(tmp_path / "run.toml")) == load_run(SmicaRun, "smica-demo")
+
+
+def test_overrides_reach_tables_lists_and_unquoted_text():
+    run = load_run(SmicaRun, FORECAST, ["fit.n_fg=1", "channel.2.fwhm_arcmin=40", "cmb.r=0.5", "device=cpu"])
+    assert (run.fit.n_fg, run.channel[2].fwhm_arcmin, run.cmb.r, run.device) == (1, 40, [0.5], "cpu")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("realisations=3", "unknown key realisations; did you mean realizations"),
+        ("channel.1.fwhm=3", "channel.1.fwhm; did you mean fwhm_arcmin"),
+        ("patch.hits={path = 'a'}", "unknown key patch.hits.path"),
+        ("fit.bin_edges=[50, 40]", "rising"),
+        ("fit.model=paper", "'blind'"),
+        ("channel.0.depth_uk_arcmin=nan", "channel.0.depth_uk_arcmin"),
+        ("channel.0.alpha_knee=-2", "greater than or equal to 0"),
+        ("channel.0.map=a.fits", "one sky"),
+        ("sky.name=low", "one sky"),
+        ("maps.units=furlong", "unknown units"),
+        ("channel.9.map=a.fits", "names no key"),
+        ("seed", "KEY=VALUE"),
+    ],
+)
+def test_bad_settings_name_the_key_and_the_remedy(override, message):
+    with pytest.raises(InputError, match=message):
+        load_run(SmicaRun, FORECAST, [override])
+
+
+def test_the_wrong_campaign_and_a_missing_file_are_named():
+    with pytest.raises(InputError, match="hpcfg biposh"):
+        load_run(SmicaRun, "biposh-demo")
+    with pytest.raises(InputError, match=r"absent\.toml.*smica-demo"):
+        load_run(SmicaRun, "absent.toml")

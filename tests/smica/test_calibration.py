@@ -1,0 +1,67 @@
+import healpy as hp
+import numpy as np
+import pytest
+from support import flat_spectrum, gaussian_alm, latitude_deg, qu_maps, relative_error
+
+import hpcfg
+from hpcfg.campaign.skies import cmb_spectra
+from hpcfg.sky.instrument import Channel
+from hpcfg.sky.streams import Streams
+from hpcfg.smica.calibration import Calibration, calibration_draw
+from hpcfg.smica.survey import Survey
+
+NSIDE, LMAX, EDGES = 32, 95, [14, 32, 50]
+CHANNELS = [Channel(30, 150, 20.0), Channel(90, 60, 2.0), Channel(220, 30, 5.0)]
+CAP = hpcfg.apodize(latitude_deg(NSIDE) < -5, 50)
+
+
+def survey_under(hits, method):
+    settings = {"edges": EDGES, "method": method, "spectra": cmb_spectra(LMAX), "streams": Streams(0)}
+    return Survey.build(CHANNELS, smoothing=np.ones(LMAX + 1), hits=hits, window=hits, **settings)
+
+
+def calibrate(survey, count):
+    draws = [calibration_draw(survey, cmb_spectra(LMAX), Streams(0).branch(index)) for index in range(count)]
+    return Calibration.from_draws(np.array(draws), survey, [0, 1, 2])
+
+
+def binned(spectrum):
+    ell = np.arange(LMAX + 1)
+    return [np.average(spectrum[a:b], weights=2 * ell[a:b] + 1) for a, b in [(14, 32), (32, 50)]]
+
+
+def beam(channel):
+    return hp.gauss_beam(np.radians(channel.fwhm_arcmin / 60), LMAX, pol=True)[:, 2]
+
+
+@pytest.mark.parametrize("method", ["template", "pure"])
+def test_on_the_full_sky_calibration_returns_the_theory_and_every_mode(method):
+    calibration = calibrate(survey_under(np.ones(CAP.size), method), 150)
+    for index, channel in enumerate(CHANNELS):
+        white = np.radians(channel.depth_uk_arcmin / 60) ** 2
+        np.testing.assert_allclose(calibration.noise[:, index], binned(white / beam(channel) ** 2), rtol=0.02)
+    np.testing.assert_allclose(calibration.tensor, binned(cmb_spectra(LMAX).tensor[1]), rtol=0.02)
+    np.testing.assert_allclose(calibration.lensing, binned(cmb_spectra(LMAX).scalar[1]), rtol=0.02)
+    assert np.all(calibration.leakage < 0.01 * calibration.lensing)
+    np.testing.assert_allclose(calibration.mode_counts / np.diff(np.square(EDGES)), 1, rtol=0.3)
+
+
+def test_a_taper_leaves_the_modes_and_the_noise_that_its_moments_predict():
+    calibration = calibrate(survey_under(CAP, "template"), 400)
+    w1, w2, w3, w4 = (np.mean(CAP**power) for power in (1, 2, 3, 4))
+    fractions = calibration.mode_counts.sum(axis=1) / (50**2 - 14**2)
+    np.testing.assert_allclose(fractions, [w2**2 / w4, w1 * w2 / w3, w1**2 / w2], rtol=0.17)
+    assert fractions[2] > fractions[0]
+    white = np.radians(2 / 60) ** 2 / beam(CHANNELS[1]) ** 2
+    np.testing.assert_allclose(calibration.noise[:, 1], binned(white * w1 / w2), rtol=0.05)
+
+
+def test_channels_with_different_beams_see_the_same_b_modes():
+    survey = survey_under(CAP, "template")
+    b = gaussian_alm(0, flat_spectrum(LMAX))
+    expected = hp.map2alm(CAP * hp.alm2map(b, NSIDE), 49)
+    in_bins = hp.Alm.getlm(49)[0] >= 14
+    for index, channel in enumerate(CHANNELS):
+        qu = survey.grid.crop(qu_maps(0 * b, hp.almxfl(b, beam(channel)), NSIDE))
+        assert relative_error(survey.b_modes(qu, index)[in_bins], expected[in_bins]) < 0.03
+    assert relative_error(survey.true_b_modes(b), expected) < 0.01

@@ -1,0 +1,176 @@
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.stats import kstest
+
+from hpcfg import smica
+from hpcfg.errors import InputError
+from hpcfg.smica.likelihood import Likelihood
+
+FREQUENCIES = np.array([30.0, 40, 90, 150, 220, 270])
+MIXING = np.transpose([(FREQUENCIES / 270) ** 3, (FREQUENCIES / 30) ** -3])
+SPECTRA = np.array([[3000, 400], [400, 5000]]) * np.array([1, 0.3, 0.1])[:, None, None]
+NOISE = np.diag([6, 8, 0.5, 1, 6, 12.0]) * np.array([1.5, 1.1, 1])[:, None, None]
+MODES, TENSOR, LENSING = np.array([120, 220, 320]), np.array([100.0, 50, 20]), np.array([1, 1.1, 1.2])
+
+
+def covariance(r, mixing=MIXING, spectra=SPECTRA):
+    return NOISE + (r * TENSOR + LENSING)[:, None, None] + mixing @ spectra @ mixing.T
+
+
+def bands_of(data):
+    return smica.BandPowers(
+        frequencies_ghz=FREQUENCIES, covariance=data, noise=NOISE, modes=MODES, tensor=TENSOR, lensing=LENSING
+    )
+
+
+def drawn(seed, r, **sky):
+    rng = np.random.default_rng(seed)
+    modes = [
+        rng.multivariate_normal(np.zeros(6), c, n) for c, n in zip(covariance(r, **sky), MODES, strict=True)
+    ]
+    return bands_of([each.T @ each / len(each) for each in modes])
+
+
+def wishart_cost(data, model):
+    """-2 ln L, as the paper writes it but for the factor of two."""
+    ratio = np.linalg.solve(model, data)
+    return MODES @ (np.einsum("qii->q", ratio) - np.linalg.slogdet(ratio)[1] - 6)
+
+
+def collapsed_cost(bands, r, mixing):
+    with jax.enable_x64():
+        return -2 * float(Likelihood.of(bands).log_density(r, mixing))
+
+
+def test_collapsed_likelihood_is_the_profile_of_the_full_one():
+    bands = drawn(0, 0.01)
+
+    def profile(r, mixing):
+        def cost(entries):
+            root = np.linalg.cholesky(SPECTRA) @ (np.eye(2) + entries.reshape(3, 2, 2))
+            return wishart_cost(bands.covariance, covariance(r, mixing, root @ root.mT))
+
+        return minimize(cost, np.zeros(12)).fun
+
+    points = [(0.01, MIXING), (0.0, MIXING), (0.03, MIXING + 0.002), (0.01, MIXING**1.01)]
+    full = np.array([profile(*point) for point in points])
+    collapsed = np.array([collapsed_cost(bands, *point) for point in points])
+    assert np.ptp(full) > 10
+    np.testing.assert_allclose(collapsed - collapsed[0], full - full[0], atol=1e-3)
+
+
+@given(st.floats(0.1, 10), st.floats(-3, 3))
+def test_only_the_span_of_the_mixing_matrix_matters(scale, shear):
+    bands = drawn(0, 0.01)
+    remixed = collapsed_cost(bands, 0.01, MIXING @ np.array([[shear, scale], [1, 0]]))
+    assert remixed == pytest.approx(collapsed_cost(bands, 0.01, MIXING), abs=1e-4)
+
+
+@given(st.floats(0, 1), st.floats(-2, 3), st.floats(-12, 6))
+def test_exact_data_return_their_r_in_any_unit_and_at_any_brightness(r, log_brightness, log_unit):
+    bands, unit = bands_of(covariance(r, spectra=SPECTRA * 10**log_brightness)), 10**log_unit
+    scaled = {name: getattr(bands, name) * unit for name in ("covariance", "noise", "tensor", "lensing")}
+    best = smica.best_fit(replace(bands, **scaled))
+    assert best.r == pytest.approx(r, abs=0.01 * best.sigma_fisher)
+    assert best.chi2 == pytest.approx(0, abs=1e-3)
+
+
+def test_fisher_error_and_degrees_of_freedom_are_those_of_the_full_model():
+    def model(parameters):
+        mixing = MIXING + np.pad(parameters[1:9].reshape(4, 2), [(1, 1), (0, 0)])
+        return covariance(parameters[0], mixing, SPECTRA + parameters[9:].reshape(3, 3)[:, [[0, 1], [1, 2]]])
+
+    truth = np.r_[0.01, np.zeros(17)]
+    slopes = [(model(truth + step) - model(truth - step)) / 2e-4 for step in 1e-4 * np.eye(18)]
+    whitened = np.linalg.solve(model(truth), np.array(slopes))
+    fisher = np.einsum("q,aqij,bqji->ab", MODES / 2, whitened, whitened)
+    best = smica.best_fit(bands_of(model(truth)))
+    assert best.sigma_fisher == pytest.approx(np.sqrt(np.linalg.inv(fisher)[0, 0]), rel=1e-3)
+    assert best.dof == 3 * 21 - 18
+
+
+def test_chi2_is_the_wishart_deviance_and_the_weights_remove_the_foregrounds():
+    bands = drawn(1, 0.01)
+    best = smica.best_fit(bands)
+    assert best.chi2 == pytest.approx(wishart_cost(bands.covariance, best.covariance))
+    assert best.chi2 < wishart_cost(bands.covariance, covariance(0.01))
+    np.testing.assert_allclose(best.cmb_weights.sum(axis=1), 1)
+    assert np.abs(best.cmb_weights[0] @ MIXING).max() < 0.01
+
+
+def test_filtered_data_have_the_fitted_foreground_covariance():
+    best = smica.best_fit(bands_of(covariance(0.01)))
+    filtered = best.foreground_filter @ covariance(0.01) @ best.foreground_filter.mT
+    np.testing.assert_allclose(filtered, MIXING @ SPECTRA @ MIXING.T, rtol=1e-3)
+
+
+def test_posterior_near_the_wall_matches_direct_integration():
+    # With two channels and one component, the posterior has two dimensions.
+    noise, column, lensing = np.tile(np.eye(2), (2, 1, 1)), np.array([[0.1], [1.0]]), np.array([0.1, 0.1])
+    bands = smica.BandPowers(
+        frequencies_ghz=[150, 353],
+        covariance=noise + 0.1 + 300 * column @ column.T,
+        noise=noise,
+        modes=[30, 40],
+        tensor=[1, 1],
+        lensing=lensing,
+    )
+    r, angle = np.linspace(-0.1, 2.5, 400), np.linspace(-0.1, 0.3, 200)
+    log_density = np.zeros((r.size, angle.size))
+    for index, theta in enumerate(angle):
+        along, across = np.array([np.sin(theta), np.cos(theta)]), np.array([np.cos(theta), -np.sin(theta)])
+        background = np.eye(2) + (r + 0.1)[:, None, None]
+        weighted = np.linalg.solve(background, along)
+        t = np.einsum("ri,ij,rj->r", weighted, bands.covariance[0], weighted) / (weighted @ along)
+        residual = across @ bands.covariance[0] @ across / (across @ background @ across)
+        log_density[:, index] = -35 * (residual + np.log(np.linalg.det(background) * t))
+    marginal = np.exp(log_density - log_density.max()).sum(axis=1)
+    cumulative = (np.cumsum(marginal) - (marginal + marginal[0]) / 2) / np.trapezoid(marginal)
+
+    posterior = smica.fit(bands, n_fg=1, draws=5000)
+    assert posterior.converged and posterior.r.shape == (4, 5000) and posterior.r.min() > -0.1
+    assert kstest(posterior.r.ravel(), lambda x: np.interp(x, r, cumulative)).statistic < 0.02
+
+
+def test_intervals_cover_the_truth_at_their_stated_rate():
+    posteriors = [smica.fit(drawn(seed, 0.01), seed=seed) for seed in range(120)]
+    assert all(posterior.converged for posterior in posteriors)
+    assert kstest([np.mean(posterior.r < 0.01) for posterior in posteriors], "uniform").pvalue > 0.01
+    ratios = [posterior.r.std() / posterior.best.sigma_fisher for posterior in posteriors]
+    assert np.mean(ratios) == pytest.approx(1, abs=0.05)
+
+
+def test_a_bin_with_fewer_modes_than_channels_can_be_fitted():
+    modes = np.random.default_rng(0).multivariate_normal(np.zeros(6), covariance(0.01)[0], 4)
+    bands = replace(bands_of([modes.T @ modes / 4, *covariance(0.01)[1:]]), modes=[4, 220, 320])
+    best = smica.best_fit(bands)
+    assert best.r == pytest.approx(0.01, abs=best.sigma_fisher) and np.isnan(best.chi2)
+
+
+def test_draws_follow_the_seed_and_a_short_run_is_not_called_converged():
+    first, again, other = (smica.fit(drawn(0, 0), seed=seed) for seed in (1, 1, 2))
+    np.testing.assert_array_equal(first.r, again.r)
+    assert not np.array_equal(first.r, other.r)
+    assert not replace(first, ess=100).converged
+    assert not replace(first, r_hat=1.1).converged
+    assert not replace(first, divergences=100).converged
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"modes": [1, 2]}, "shape"),
+        ({"noise": 0 * NOISE}, "positive definite"),
+        ({"covariance": np.nan * NOISE}, "NaN"),
+        ({"tensor": -TENSOR}, "positive"),
+    ],
+)
+def test_impossible_band_powers_are_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        replace(drawn(0, 0), **change)

@@ -1,0 +1,52 @@
+import healpy as hp
+import numpy as np
+import pytest
+from support import flat_spectrum, gaussian_alm, latitude_deg, qu_maps, relative_error
+
+import hpcfg
+from hpcfg.errors import InputError
+
+NSIDE, LMAX = 64, 80
+E, B = (gaussian_alm(seed, flat_spectrum(100)) for seed in (1, 2))
+MASK = hpcfg.apodize(hp.ang2vec(1.0, 2.0) @ np.array(hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2))) > 0.3, 25)
+IN_BAND = hp.Alm.getlm(LMAX)[0] >= 20
+
+
+@pytest.mark.parametrize("method", ["pure", "template"])
+def test_b_modes_are_those_of_the_masked_b_map(method):
+    expected = hp.map2alm(MASK * hp.alm2map(B, NSIDE), LMAX)
+    actual = hpcfg.b_modes(qu_maps(E, B, NSIDE), MASK, lmax=LMAX, method=method)
+    assert relative_error(actual[IN_BAND], expected[IN_BAND]) < 0.05
+
+
+@pytest.mark.parametrize(("method", "suppression"), [("pure", 1e-4), ("template", 0.05)])
+def test_leakage_is_far_below_that_of_plain_masking(method, suppression):
+    qu = qu_maps(E, 0 * B, NSIDE)
+    plain = hp.map2alm([0 * MASK, *(MASK * qu)], LMAX)[2]
+    leaked = hpcfg.b_modes(qu, MASK, lmax=LMAX, method=method)
+    assert np.sum(np.abs(leaked[IN_BAND]) ** 2) < suppression * np.sum(np.abs(plain[IN_BAND]) ** 2)
+
+
+@pytest.mark.parametrize("method", ["pure", "template"])
+def test_the_full_sky_needs_no_cleaning(method):
+    actual = hpcfg.b_modes(qu_maps(E, B, NSIDE), np.ones(MASK.size), lmax=100, method=method)
+    assert relative_error(actual, B) < 2e-3
+
+
+@pytest.mark.parametrize("method", ["pure", "template"])
+@pytest.mark.parametrize("junk", [np.nan, hp.UNSEEN, 1e9])
+def test_pixels_outside_the_mask_do_not_matter(method, junk):
+    qu = qu_maps(E, B, NSIDE)
+    clean = hpcfg.b_modes(qu, MASK, lmax=LMAX, method=method)
+    np.testing.assert_array_equal(
+        hpcfg.b_modes(np.where(MASK > 0, qu, junk), MASK, lmax=LMAX, method=method), clean
+    )
+
+
+def test_a_sharp_mask_and_holes_in_the_data_are_refused():
+    qu = qu_maps(E, B, NSIDE)
+    with pytest.raises(InputError, match="apodize"):
+        hpcfg.b_modes(qu, latitude_deg(NSIDE) > 0, lmax=LMAX)
+    qu[0, MASK.argmax()] = hp.UNSEEN
+    with pytest.raises(InputError, match="inside the mask"):
+        hpcfg.b_modes(qu, MASK, lmax=LMAX)
