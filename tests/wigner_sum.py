@@ -40,7 +40,5 @@ def direct_sum(kind, total_cl, alm1, alm2, ell, taper, L, M):
     a, b, total = every_m(alm1, high), every_m(alm2, high), 0
     for l1 in range(low, high + 1):
         for m1 in range(max(-l1, M - high), min(l1, M + high) + 1):
-            total += a[l1, high + m1] * np.sum(
-                kernel[l1] * over_l2(l1, L, m1, -M, high) * b[:, high + M - m1]
-            )
+            total += a[l1, high + m1] * np.sum(kernel[l1] * over_l2(l1, L, m1, -M, high) * b[:, high + M - m1])
     return total

@@ -1,6 +1,7 @@
 """Quadratic estimators of local power, evaluated as sums of products of filtered maps."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import Literal, get_args
 
 import numpy as np
@@ -69,10 +70,12 @@ class Estimator:
 
     def correlate(self, *pairs: tuple[Filtered, Filtered]) -> ComplexArray:
         """The sum of E_LM over `pairs` of filtered inputs, for the transforms of one."""
-        estimate = np.zeros(alm_size(self.max_L), complex)
+        estimate: ComplexArray = np.zeros(alm_size(self.max_L), complex)
         for term, *operands in zip(self._terms, *(zip(*pair, strict=True) for pair in pairs), strict=True):
-            product = sum(np.einsum("mp,mp->p", first, second) for first, second in operands)
-            estimate += filter_alm(self._grid.analyze(product[None], self.max_L)[0], term.coefficients)
+            product = reduce(np.add, (np.einsum("mp,mp->p", first, second) for first, second in operands))
+            estimate = estimate + filter_alm(
+                self._grid.analyze(product[None], self.max_L)[0], term.coefficients
+            )
         return estimate
 
     def response(self, spectrum: FloatArray) -> FloatArray:

@@ -45,7 +45,7 @@ def separate_inverse_coupling(
             f"P cannot reach its accuracy for ell = {list(ell)} with max_L = {max_L}; "
             "raise the lowest multipole or lower max_L"
         )
-    triangle = np.linalg.qr(systems[..., [*chosen, -1]], mode="r")
+    triangle = _triangle(systems[..., [*chosen, -1]])
     coefficients = np.linalg.solve(triangle[:, :-1, :-1], triangle[:, :-1, -1:])[..., 0]
     terms = []
     for index, per_L in zip(chosen, coefficients.T, strict=True):
@@ -87,7 +87,11 @@ def _system(
     ]
     rows = (weight * coupling)[:, None] * np.c_[terms.reshape(l1.size, rounding.size), coupling**-2]
     ridge = np.diag(np.r_[rounding, 0])
-    return np.linalg.qr(np.vstack([rows, ridge]) / (np.linalg.norm(rows[:, -1]) or 1), mode="r")
+    return _triangle(np.vstack([rows, ridge]) / (np.linalg.norm(rows[:, -1]) or 1))
+
+
+def _triangle(matrix: FloatArray) -> FloatArray:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _merged_pairs(

@@ -18,7 +18,7 @@ from hpcfg.sky.emission import dust_scaling
 from hpcfg.sky.noise import white_covariance
 from hpcfg.sky.streams import Streams
 from hpcfg.sphere.filters import gaussian_beam
-from hpcfg.sphere.masks import apodize, directions, is_binary
+from hpcfg.sphere.masks import apodize, directions, is_binary, is_observed
 from hpcfg.sphere.resample import resample_covariance, resample_hits, resample_mask
 from hpcfg.sphere.separation import PureB
 
@@ -43,17 +43,15 @@ class BiposhPlan:
 def plan_biposh(run: BiposhRun) -> BiposhPlan:
     """Read and check every input."""
     frequency, files = run.data.frequency_ghz, run.data.splits or ()
-    mask_map = run.mask.source and read_mask(run.mask.source, run.maps)
+    mask_map = read_mask(run.mask.source, run.maps) if run.mask.source else None
     geometry = Geometry.choose(run, mask_map.frame if mask_map else "galactic", run.estimator.ell[1], files)
     covariance = _covariance(run, geometry)
-    observed, smoothing = np.isfinite(covariance).all(axis=(0, 1)), geometry.pixel_window(geometry.nside)
+    observed, smoothing = is_observed(covariance), geometry.pixel_window(geometry.nside)
     if files:
         maps, smoothings = zip(
             *(geometry.conform(read_stokes(f, run.maps, frequency)) for f in files), strict=True
         )
-        if np.array_equal(*maps, equal_nan=True):
-            raise InputError("data.splits are the same map twice; give two splits with independent noise")
-        observed, smoothing = observed & np.isfinite(maps).all(axis=(0, 1)), np.array(smoothings)
+        observed, smoothing = observed & is_observed(np.array(maps)), np.array(smoothings)
     responses = smoothing * gaussian_beam(run.data.fwhm_arcmin, geometry.lmax) * np.ones((2, 1))
     if responses[:, geometry.top_ell].min() < FAINTEST_RESPONSE:
         raise InputError(f"the beam leaves no signal at ell = {geometry.top_ell}; lower estimator.ell")
@@ -65,7 +63,7 @@ def plan_biposh(run: BiposhRun) -> BiposhPlan:
     foreground = None
     if run.sky:
         foreground = splits.b_modes(splits.observe(next(built_in_sky(run.sky, [frequency], geometry))))
-        data = foreground + splits.simulate(Streams(run.seed).branch("data"))
+        data: ComplexArray = foreground + splits.simulate(Streams(run.seed).branch("data"))
     else:
         data = splits.b_modes(pure.grid.crop(np.where(mask > 0, maps, 0)))
 
@@ -88,7 +86,7 @@ def _covariance(run: BiposhRun, geometry: Geometry) -> FloatArray:
     """[split, (QQ, UU, QU), pixel]; NaN where a split has no data."""
     noise, nside = run.noise, geometry.nside
     if noise.depth_uk_arcmin:
-        hits = np.ones(12 * nside**2)
+        hits: FloatArray = np.ones(12 * nside**2)
         if noise.hits:
             hits_map = read_hits(noise.hits, run.maps)
             hits = resample_hits(hits_map.values, nside, geometry.rotation(hits_map))

@@ -87,6 +87,7 @@ def reduce_biposh(plan: BiposhPlan, simulated: Moments) -> Record:
         "nside": plan.geometry.nside,
         "realizations": plan.run.realizations,
         "cut_pixels": plan.cut_pixels,
+        "identical_splits": np.array_equal(plan.data[0], plan.data[1]),
         "frequency_scaling": plan.frequency_scaling,
         "sky_fraction": np.isfinite(r_eff).mean(),
         "estimators": headlines,

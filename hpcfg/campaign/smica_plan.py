@@ -18,7 +18,7 @@ from hpcfg.sky.streams import Streams
 from hpcfg.smica.best_fit import check_components
 from hpcfg.smica.survey import Survey
 from hpcfg.sphere.alm import filter_alm
-from hpcfg.sphere.masks import directions
+from hpcfg.sphere.masks import directions, is_observed
 from hpcfg.sphere.resample import polarization_alm, resample_hits, resample_support
 
 
@@ -60,7 +60,7 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
     """Read and check every input."""
     channels, bands = _instrument(run)
     check_components(run.fit.n_fg, min(map(len, bands.values())))
-    hits_map = run.patch.hits and read_hits(run.patch.hits, run.maps)
+    hits_map = read_hits(run.patch.hits, run.maps) if run.patch.hits else None
     files = run.observed or run.foregrounds
     frame = hits_map.frame if hits_map else "equatorial"
     geometry = Geometry.choose(run, frame, run.fit.bin_edges[-1] - 1, files)
@@ -70,10 +70,10 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
     maps = (
         read_stokes(file, run.maps, each.frequency_ghz) for file, each in zip(files, channels, strict=False)
     )
-    smoothing, observed = geometry.pixel_window(geometry.nside), np.ones(hits.size, bool)
+    smoothing, observed = geometry.pixel_window(geometry.nside), is_observed(hits)
     if run.observed:
         conformed, smoothings = zip(*map(geometry.conform, maps), strict=True)
-        smoothing, observed = np.array(smoothings), np.isfinite(conformed).all(axis=(0, 1))
+        smoothing, observed = np.array(smoothings), is_observed(np.array(conformed))
         sky, description = "fitted", "observed maps; simulations hold the foregrounds fitted to them"
     elif run.sky:
         foregrounds = built_in_sky(run.sky, [channel.frequency_ghz for channel in channels], geometry)
@@ -132,4 +132,4 @@ def _foreground(sky: SkyMap, geometry: Geometry) -> tuple[ComplexArray, BoolArra
     alm = filter_alm(
         polarization_alm(sky.values, geometry.lmax, rotation), 1 / geometry.pixel_window(sky.nside)
     )
-    return alm, resample_support(np.isfinite(sky.values).all(axis=0), geometry.nside, rotation)
+    return alm, resample_support(is_observed(sky.values), geometry.nside, rotation)

@@ -53,9 +53,7 @@ class Study:
     @classmethod
     def calibrated(cls, plan: SmicaPlan, draws: FloatArray) -> Self:
         survey = plan.survey
-        calibrations = {
-            name: Calibration.from_draws(draws, survey, used) for name, used in plan.bands.items()
-        }
+        calibrations = {name: Calibration.from_draws(draws, survey, used) for name, used in plan.bands.items()}
         alm = np.array([survey.b_modes(qu, channel) for channel, qu in enumerate(plan.fixed_maps)])
         if not plan.run.observed:
             return cls(plan, calibrations, alm, {})
@@ -95,7 +93,7 @@ def _fit(
         "cmb_weights": best.cmb_weights,
         "r_map": best.r,
         "sigma_fisher": best.sigma_fisher,
-        "chi2": best.chi2,
+        "chi2": calibration.noise_modes @ best.mismatch,
         "dof": best.dof,
         "r_draws": posterior.r,
         "ess": posterior.ess,

@@ -48,9 +48,7 @@ def check_folder(folder: Path, run: Run, identity: Identity) -> None:
     if owner is None:
         strangers = [name for name in OUTPUTS if (folder / name).exists()]
         if strangers or any((folder / JOURNAL).glob("[!.]*")):
-            raise InputError(
-                f"{folder} holds {(*strangers, JOURNAL)[0]} but no results of this run; {remedy}"
-            )
+            raise InputError(f"{folder} holds {(*strangers, JOURNAL)[0]} but no results of this run; {remedy}")
         return
     try:
         # Read through today's schema, so that keys added since then take their defaults.

@@ -95,9 +95,7 @@ def read_covariance(source: MapFile, defaults: MapDefaults, frequency_ghz: float
         qq, uu = map(read, variances)
         qu = _sign_of_u(table) * read(named["QU"]) if "QU" in named else np.zeros(qq.size)
         if np.any(qq < 0) or np.any(uu < 0):
-            raise InputError(
-                f"{source.file} has negative variances in {variances}; give the noise covariance"
-            )
+            raise InputError(f"{source.file} has negative variances in {variances}; give the noise covariance")
         # Map-makers write a variance of zero where they had no data.
         values = np.where((qq > 0) & (uu > 0), [qq, uu, qu], np.nan)
         return SkyMap(values, _frame(table, source, defaults), source.file)
@@ -173,9 +171,7 @@ def _named_columns(table: Table, pattern: re.Pattern[str]) -> dict[str, str]:
 def _stokes_columns(table: Table, fields: str) -> list[str]:
     named = _named_columns(table, _STOKES)
     if all(_NAMELESS.fullmatch(squashed(column)) for column in table.columns):
-        named = dict(
-            zip({1: "I", 2: "QU", 3: "IQU"}.get(len(table.columns), ""), table.columns, strict=False)
-        )
+        named = dict(zip({1: "I", 2: "QU", 3: "IQU"}.get(len(table.columns), ""), table.columns, strict=False))
     if not set(fields) <= set(named):
         raise InputError(
             f"{table.path} has the columns {table.columns}, which do not include {'/'.join(fields)}; "
@@ -197,9 +193,7 @@ def _to_uk_cmb(
     text = table.units[column]
     stated, given = parse_unit(text), parse_unit(source.units or "")
     if stated and given and stated != given:
-        raise InputError(
-            f"{table.path} is in {text!r}, but was given as {source.units!r}; correct one of them"
-        )
+        raise InputError(f"{table.path} is in {text!r}, but was given as {source.units!r}; correct one of them")
     silent = squashed(text) in ("", "UNKNOWN", "NONE", "NA")
     unit = stated or given or (parse_unit(defaults.units or "") if silent else None)
     if unit is None and silent:

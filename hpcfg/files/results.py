@@ -46,7 +46,7 @@ QUANTITIES = {
     "r_draws": Quantity("", "posterior draws of r [chain, draw]"),
     "r_map": Quantity("", "the most probable r"),
     "sigma_fisher": Quantity("", "the Fisher error on r"),
-    "chi2": Quantity("", "-2 ln L at the MAP, relative to a perfect fit"),
+    "chi2": Quantity("", "-2 ln L at the MAP relative to a perfect fit, at the noise's mode counts"),
     "dof": Quantity("", "the degrees of freedom of chi2"),
     "ess": Quantity("", "the effective number of draws of r"),
     "r_hat": Quantity("", "the larger R-hat of r and of the log posterior"),

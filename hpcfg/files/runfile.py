@@ -58,7 +58,7 @@ def flat_settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
         return
     for name, entry in entries:
-        yield from flat_settings(entry, f"{key}.{name}" if key else name)
+        yield from flat_settings(entry, f"{key}.{name}" if key else str(name))
 
 
 def _override(settings: dict[str, Any], override: str) -> None:
@@ -76,9 +76,7 @@ def _override(settings: dict[str, Any], override: str) -> None:
             table = table[int(name)] if isinstance(table, list) else table.setdefault(name, {})
         table[int(last) if isinstance(table, list) else last] = value
     except (AttributeError, IndexError, TypeError, ValueError):
-        raise InputError(
-            f"--set {key} names no key; write it like fit.n_fg or channel.0.fwhm_arcmin"
-        ) from None
+        raise InputError(f"--set {key} names no key; write it like fit.n_fg or channel.0.fwhm_arcmin") from None
 
 
 def _explain(error: ValidationError, schema: type[Run], settings: dict[str, Any]) -> str:

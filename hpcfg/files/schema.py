@@ -225,7 +225,8 @@ class Mask(FileDetails):
 
     @property
     def source(self) -> MapFile | None:
-        return self.file and MapFile(file=self.file, **self.model_dump(include=set(FileDetails.model_fields)))
+        details = self.model_dump(include=set(FileDetails.model_fields))
+        return MapFile(file=self.file, **details) if self.file else None
 
     @model_validator(mode="after")
     def _one_description(self) -> Self:

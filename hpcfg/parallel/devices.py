@@ -57,9 +57,7 @@ def bind(world: World, *, device: str, threads: int | None) -> Share:
     gpus = world.comm.allgather(share.gpu)
     world.on_root(lambda: _require_gpus(gpus) if device == "gpu" else None)
 
-    os.environ.update(
-        dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "PJRT_NPROC"], str(share.threads))
-    )
+    os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "PJRT_NPROC"], str(share.threads)))
     if share.gpu is not None:
         # JAX would otherwise take most of the GPU's memory from the ranks that share it.
         os.environ.update(CUDA_VISIBLE_DEVICES=share.gpu, XLA_PYTHON_CLIENT_PREALLOCATE="false")

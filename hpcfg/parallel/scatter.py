@@ -21,8 +21,7 @@ def scatter(
     missing = [(stage, index) for index in range(count) if (stage, index) not in ledger]
     # Tasks of one stage cost about the same, so dealing them in turn balances the load.
     mine = (
-        (task, journal.append(journal_path, task, work(task[1])))
-        for task in missing[world.rank :: world.size]
+        (task, journal.append(journal_path, task, work(task[1]))) for task in missing[world.rank :: world.size]
     )
     finished: dict[Task, Entry] = {}
     if world.is_root:

@@ -5,10 +5,10 @@ from typing import Any
 import h5py
 
 from hpcfg.report.page import Page, Picture, number
-from hpcfg.report.sky_plots import Panel, sky_figure
+from hpcfg.report.sky_plots import Panel, Scale, sky_figure
 
 LEAD = "P"
-PANELS = {
+PANELS: dict[str, tuple[str, Scale]] = {
     "r_eff": ("r_eff at 150 GHz", "linear"),
     "snr": ("signal-to-noise against CMB and noise", "linear"),
     "sigma": ("σ(r_eff), with chance correlations", "from zero"),
@@ -35,11 +35,14 @@ def _verdict(summary: dict[str, Any]) -> list[str]:
     lead = summary["estimators"][LEAD]
     longitude, latitude = lead["r95_min_lonlat_deg"]
     sentences = [
-        f"Over {summary['sky_fraction']:.0%} of the sky, the foreground averages r_eff = {lead['r_eff_mean']:.3g} "
-        f"at 150 GHz. It stands 3σ above CMB and noise in {lead['fraction_above_3_sigma']:.0%} of that area.",
-        f"The lowest 95% limit is r_eff < {lead['r95_min']:.3g}, at {summary['coordinates'] or 'map'} coordinates "
-        f"({longitude:.1f}°, {latitude:.1f}°). The lowest of many limits is partly luck.",
+        f"Over {summary['sky_fraction']:.0%} of the sky, the foreground at 150 GHz averages "
+        f"r_eff = {lead['r_eff_mean']:.3g}. It stands 3σ above CMB and noise in "
+        f"{lead['fraction_above_3_sigma']:.0%} of that area.",
+        f"The lowest 95% limit is r_eff < {lead['r95_min']:.3g}, at {summary['coordinates'] or 'map'} "
+        f"coordinates ({longitude:.1f}°, {latitude:.1f}°). The lowest of many limits is partly luck.",
     ]
+    if summary["identical_splits"]:
+        sentences.insert(0, "Both splits are the SAME map, so any noise in it is counted as foreground.")
     if "error_over_sigma" in lead:
         sentences.append(
             f"The map differs from the input foreground's by {lead['error_over_sigma']:.2f} σ in rms."

@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from hpcfg.arrays import FloatArray
 
+Scale = Literal["signed", "from zero", "linear"]
+
 WIDEST_PATCH_DEG = 180  # anything wider is drawn on the whole sky
 AXIS_NAMES = {"equatorial": ("RA", "Dec"), "galactic": ("l", "b")}
 
@@ -17,7 +19,7 @@ AXIS_NAMES = {"equatorial": ("RA", "Dec"), "galactic": ("l", "b")}
 class Panel(NamedTuple):
     values: FloatArray  # a full RING map, NaN where there is nothing to show
     label: str  # with units
-    scale: Literal["signed", "from zero", "linear"] = "linear"
+    scale: Scale = "linear"
 
 
 def sky_figure(panels: Sequence[Panel], frame: str | None) -> Figure:
@@ -27,10 +29,10 @@ def sky_figure(panels: Sequence[Panel], frame: str | None) -> Figure:
     middle = np.degrees(np.angle(np.exp(1j * np.radians(longitude)).mean()))
     longitude = (longitude - middle + 180) % 360 - 180 + middle
     whole_sky = np.ptp(longitude) > WIDEST_PATCH_DEG
-    x = np.linspace(*((-180, 180) if whole_sky else (longitude.min() - 2, longitude.max() + 2)), 600)
-    y = np.linspace(
-        *((-90, 90) if whole_sky else np.clip([latitude.min() - 2, latitude.max() + 2], -90, 90)), 300
-    )
+    x, y = np.linspace(-180, 180, 600), np.linspace(-90, 90, 300)
+    if not whole_sky:
+        x = np.linspace(longitude.min() - 2, longitude.max() + 2, x.size)
+        y = np.linspace(max(latitude.min() - 2, -90), min(latitude.max() + 2, 90), y.size)
     pixels = hp.ang2pix(nside, *np.meshgrid(x, y), lonlat=True)
     names = AXIS_NAMES.get(frame or "", ("longitude", "latitude"))
 
@@ -40,17 +42,16 @@ def sky_figure(panels: Sequence[Panel], frame: str | None) -> Figure:
         axes = figure.add_subplot(rows, columns, position, projection="mollweide" if whole_sky else None)
         image, (norm, colours) = panel.values[pixels], _colours(panel)
         if whole_sky:
-            drawn = axes.pcolormesh(-np.radians(x), np.radians(y), image, norm=norm, cmap=colours)
+            axes.pcolormesh(-np.radians(x), np.radians(y), image, norm=norm, cmap=colours)
             axes.set_xticks(np.radians([-120, -60, 0, 60, 120]), ["120°", "60°", "0°", "300°", "240°"])
             axes.set_yticks(np.radians([-60, -30, 0, 30, 60]))
             axes.tick_params(labelsize=8)
             axes.grid(alpha=0.3)
         else:
-            extent = (x[0], x[-1], y[0], y[-1])
-            drawn = axes.imshow(image, norm=norm, cmap=colours, extent=extent, origin="lower", aspect="auto")
+            axes.pcolormesh(x, y, image, norm=norm, cmap=colours)
             axes.set(xlim=(x[-1], x[0]), xlabel=f"{names[0]} [deg]", ylabel=f"{names[1]} [deg]")
         axes.set_facecolor("0.88")
-        figure.colorbar(drawn, ax=axes, location="top", shrink=0.8, aspect=30, label=panel.label)
+        figure.colorbar(axes.collections[0], ax=axes, location="top", shrink=0.8, aspect=30, label=panel.label)
     return figure
 
 

@@ -31,13 +31,13 @@ def smica_page(results: h5py.File, summary: dict[str, Any]) -> Page:
         ]
         caption = f"{cell['name']}: mean and variance of the cleaned CMB B map minus the input one."
         pictures.append(Picture(sky_figure(panels, frame), caption))
-    caption = "r, its scatter and σ are in units of 10⁻³. Coverage counts central 68% intervals that hold the input."
+    caption = "r, scatter and σ are in units of 10⁻³. Coverage is that of central 68% intervals."
     return Page("What is r?", verdict, [_row(cell) for cell in cells], caption, pictures)
 
 
 def _data_verdict(data: dict[str, Any]) -> list[str]:
     if data["r_95"] is None:
-        limit = "Too little of the posterior lies at r >= 0 for an upper limit: check the noise depths and a_lens."
+        limit = "Too few draws have r >= 0 for an upper limit: check the noise depths and a_lens."
     else:
         limit = f"r < {data['r_95']:.3g} at 95%, for a flat prior on r >= 0."
     sentences = [f"The data give r = {data['r']:.3g} ± {data['sigma']:.2g}. {limit}"]
@@ -49,7 +49,7 @@ def _data_verdict(data: dict[str, Any]) -> list[str]:
         quality = "poor: check the noise, beams and units" if p_value < POOR_FIT_P else "not rejected"
         sentences.append(
             f"χ² is {data['chi2']:.0f} for {data['dof']} degrees of freedom, with p = {p_value:.2f} among the "
-            f"simulations, so the fit is {quality}. A good χ² does not rule out a bias from further foregrounds."
+            f"simulations, so the fit is {quality}. χ² is blind to a bias from further foregrounds."
         )
     return sentences
 

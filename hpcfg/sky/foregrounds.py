@@ -37,9 +37,7 @@ class Template:
     def spectrum(self, lmax: int) -> FloatArray:
         """C_ell [(EE, BB), ell]."""
         ell = np.arange(2, lmax + 1)
-        d_ell = (
-            self.bb_uk2 * np.array([[self.ee_over_bb], [1]]) * (ell / PIVOT_ELL) ** np.c_[list(self.slopes)]
-        )
+        d_ell = self.bb_uk2 * np.array([[self.ee_over_bb], [1]]) * (ell / PIVOT_ELL) ** np.c_[list(self.slopes)]
         return np.pad(2 * np.pi * d_ell / (ell * (ell + 1)), [(0, 0), (2, 0)])
 
 
@@ -77,7 +75,8 @@ def low_sky(frequencies_ghz: Sequence[float], nside: int, streams: Streams) -> I
         ),
     ]
     for frequency in frequencies_ghz:
-        yield sum(model.get_emission(frequency * u.GHz).value[1:] for model in models) * cmb_per_rj(frequency)
+        emission = [model.get_emission(frequency * u.GHz).value[1:] for model in models]
+        yield np.sum(emission, axis=0) * cmb_per_rj(frequency)
 
 
 def templates(nside: int, streams: Streams) -> tuple[FloatArray, FloatArray]:

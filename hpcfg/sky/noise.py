@@ -17,9 +17,7 @@ def noise_spectrum(channel: Channel, lmax: int) -> FloatArray:
     return np.r_[0, 0, (channel.depth_uk_arcmin * ARCMIN) ** 2 * (1 + excess)]
 
 
-def draw_scan_noise(
-    rng: np.random.Generator, spectrum: FloatArray, hits: FloatArray, grid: Grid
-) -> FloatArray:
+def draw_scan_noise(rng: np.random.Generator, spectrum: FloatArray, hits: FloatArray, grid: Grid) -> FloatArray:
     """Q/U with `spectrum` in E and in B, divided by the root of the relative `hits`; 0 where those are."""
     uniform = grid.synthesize(draw_alm(rng, np.array([spectrum, spectrum])), spin=2)
     return uniform / np.sqrt(np.where(hits > 0, hits, np.inf))

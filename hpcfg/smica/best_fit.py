@@ -25,7 +25,8 @@ class BestFit:
     spectra: FloatArray  # [bin, component, component]
     covariance: FloatArray  # [bin, channel, channel]
     spread: FloatArray  # Cholesky factor of the inverse Fisher matrix of r and the tilts about `mixing`
-    chi2: float  # NaN where a bin has too few modes for its data to have a determinant
+    mismatch: FloatArray  # [bin], -2 ln L per mode; NaN where the data have too few modes for a determinant
+    chi2: float
     dof: int
 
     @property
@@ -54,9 +55,7 @@ def check_components(n_fg: int, channels: int) -> None:
     if not 1 <= n_fg <= MAX_COMPONENTS:
         raise InputError(f"n_fg = {n_fg} is not available; choose 1 or {MAX_COMPONENTS}")
     if channels <= n_fg:
-        raise InputError(
-            f"n_fg = {n_fg} needs {n_fg + 1} channels, not {channels}; lower n_fg or add channels"
-        )
+        raise InputError(f"n_fg = {n_fg} needs {n_fg + 1} channels, not {channels}; lower n_fg or add channels")
 
 
 def best_fit(bands: BandPowers, *, n_fg: int = 2) -> BestFit:
@@ -72,13 +71,15 @@ def best_fit(bands: BandPowers, *, n_fg: int = 2) -> BestFit:
     ratio = np.linalg.solve(covariance, bands.covariance)
     sign, log_det = np.linalg.slogdet(ratio)
     log_det[(sign <= 0) | (bands.modes < channels)] = np.nan
+    mismatch = np.einsum("qii->q", ratio) - log_det - channels
     return BestFit(
         r=r,
         mixing=chart.centre,
         spectra=foreground_spectra(bands, r, chart.centre),
         covariance=covariance,
         spread=spread,
-        chi2=float(bands.modes @ (np.einsum("qii->q", ratio) - log_det - channels)),
+        mismatch=mismatch,
+        chi2=float(bands.modes @ mismatch),
         dof=bins * (channels * (channels + 1) - n_fg * (n_fg + 1)) // 2 - len(spread),
     )
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from hpcfg.arrays import FloatArray
+from hpcfg.arrays import BoolArray, FloatArray
 from hpcfg.sky.cmb import Spectra, draw_cmb
 from hpcfg.sky.streams import Streams
 from hpcfg.smica.band_powers import BandPowers
@@ -25,9 +25,7 @@ def calibration_draw(survey: Survey, spectra: Spectra, streams: Streams) -> Floa
     With its beam removed the CMB looks alike in every channel, so the deepest stands for them all.
     """
     cmb, reference = draw_cmb(streams, spectra), deepest(survey.channels)
-    fields = [
-        survey.b_modes(survey.draw_noise(streams, index), index) for index in range(len(survey.channels))
-    ]
+    fields = [survey.b_modes(survey.draw_noise(streams, index), index) for index in range(len(survey.channels))]
     for sky in (cmb.tensor, cmb.scalar * [[0], [1]], cmb.scalar[:1]):
         fields.append(survey.b_modes(survey.observe(sky, reference), reference))
     return survey.band_powers(np.array(fields))
@@ -44,6 +42,7 @@ class Calibration:
     leakage: FloatArray
     # [(CMB, CMB x noise, noise), bin]. Noise has more modes, since it is strongest where the window is low.
     mode_counts: FloatArray
+    noise_modes: FloatArray  # of each bin taken alone, which sets the scale of chi^2
 
     @classmethod
     def from_draws(cls, draws: FloatArray, survey: Survey, channels: Sequence[int]) -> Self:
@@ -51,19 +50,23 @@ class Calibration:
         power = np.einsum("qii->qi", draws.mean(axis=0))
         # A band power of two Gaussian fields has the variance (C_ii C_jj + C_ij^2) / modes.
         expected = power[:, :, None] * power[:, None] * (1 + np.eye(power.shape[1]))
-        inverse_modes = draws.var(axis=0, ddof=1) / np.where(expected > 0, expected, np.inf)
+        scatter = (draws - draws.mean(axis=0)) / np.sqrt(np.where(expected > 0, expected, np.inf))
         noise, signal = np.zeros((2, *power.shape))
         noise[:, channels] = 1 / power[:, channels]
         signal[:, [TENSOR, LENSING]] = power[:, [TENSOR, LENSING]] > 0
         noise, signal = (weights / weights.sum(axis=1, keepdims=True) for weights in (noise, signal))
-        pairs = [(signal, signal), (signal, noise), (noise, noise)]
+        variances = []  # the covariance between bins of each kind of product, which is 1 / modes within one
+        for a, b in [(signal, signal), (signal, noise), (noise, noise)]:
+            weighted = scatter * np.sqrt(a[:, :, None] * b[:, None])
+            variances.append(np.einsum("npij,nqij->pq", weighted, weighted) / (len(draws) - 1))
         return cls(
             frequencies_ghz=np.array([survey.channels[index].frequency_ghz for index in channels], float),
             noise=power[:, channels],
             tensor=power[:, TENSOR],
             lensing=power[:, LENSING],
             leakage=power[:, LEAKAGE],
-            mode_counts=1 / np.array([np.einsum("qi,qij,qj->q", a, inverse_modes, b) for a, b in pairs]),
+            mode_counts=np.array([_independent_modes(each, survey.coupled_bins) for each in variances]),
+            noise_modes=1 / np.diag(variances[2]),
         )
 
     def band_powers(self, covariance: FloatArray, *, n_fg: int) -> BandPowers:
@@ -81,3 +84,10 @@ class Calibration:
         share = cmb / (cmb + np.sum(best.cmb_weights**2 * self.noise, axis=1))
         variance_shares = np.array([share**2, 2 * share * (1 - share), (1 - share) ** 2])
         return replace(bands, modes=1 / np.sum(variance_shares / self.mode_counts, axis=0))
+
+
+def _independent_modes(covariance: FloatArray, coupled: BoolArray) -> FloatArray:
+    """The likelihood takes bins for independent, so the modes that neighbours share must count only once."""
+    variance = np.diag(covariance)
+    correlation = covariance / np.sqrt(np.outer(variance, variance))
+    return 1 / (variance * np.maximum(np.sum(correlation * coupled, axis=1), 1))

@@ -30,7 +30,7 @@ class Chart(NamedTuple):
 
     def mixing(self, tilts: ArrayLike) -> jax.Array:
         """[channel, component], from the flat vector of tilts."""
-        return self.centre + jnp.sum(self.complement[..., None] * self._matrix(tilts), axis=1)
+        return jnp.sum(self.complement[..., None] * self._matrix(tilts), axis=1) + self.centre
 
     def log_prior(self, tilts: ArrayLike) -> jax.Array:
         """Every subspace is equally likely. Flat in the tilts, an undetected component would run away."""

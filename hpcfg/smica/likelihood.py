@@ -73,6 +73,4 @@ def foreground_spectra(bands: BandPowers, r: float, mixing: FloatArray) -> Float
 
 def model_covariance(bands: BandPowers, r: float, mixing: FloatArray) -> FloatArray:
     """Noise, CMB and the best foreground spectra, as [bin, channel, channel]."""
-    return (
-        bands.noise + bands.cmb(r)[:, None, None] + mixing @ foreground_spectra(bands, r, mixing) @ mixing.T
-    )
+    return bands.noise + bands.cmb(r)[:, None, None] + mixing @ foreground_spectra(bands, r, mixing) @ mixing.T

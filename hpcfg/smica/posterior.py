@@ -51,9 +51,7 @@ def fit(
     if model != "blind":
         raise InputError(f"unknown model {model!r}; choose 'blind'")
     best = best_fit(bands, n_fg=n_fg)
-    target = _Target(
-        Likelihood.of(bands), Chart.around(best.mixing, bands), best.r, best.spread, bands.r_floor
-    )
+    target = _Target(Likelihood.of(bands), Chart.around(best.mixing, bands), best.r, best.spread, bands.r_floor)
     with jax.enable_x64():
         r, ess, r_hat, divergences = _sample(target, seed, chains, warmup, draws)
     return Posterior(np.asarray(r), best, float(ess), float(r_hat), int(divergences))

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from hpcfg.arrays import ComplexArray, FloatArray
+from hpcfg.arrays import BoolArray, ComplexArray, FloatArray
 from hpcfg.sky.cmb import Spectra
 from hpcfg.sky.instrument import Channel
 from hpcfg.sky.noise import draw_scan_noise, noise_spectrum
@@ -77,6 +77,16 @@ class Survey:
     def lmax(self) -> int:
         """The last multipole of the last bin."""
         return self.edges[-1] - 1
+
+    @cached_property
+    def coupled_bins(self) -> BoolArray:
+        """The pairs of bins [bin, bin] that lie close enough for the window to correlate them."""
+        alm = self.grid.analyze(self.separation.window[None], self.lmax)
+        ell = np.arange(self.lmax + 1)
+        power = (2 * ell + 1) * binned_covariance(alm, range(self.lmax + 2))[:, 0, 0]
+        reach = 2 * np.sqrt(np.average(ell**2, weights=power))
+        gap = np.subtract.outer(self.edges[:-1], self.edges[1:]) + 1
+        return np.maximum(gap, gap.T) <= reach
 
     def observe(self, alm: ComplexArray, channel: int) -> FloatArray:
         """The noise-free map of the sky `alm` [(E, B), lm]."""

@@ -14,6 +14,11 @@ def directions(nside: int) -> FloatArray:
     return np.array(hp.pix2vec(nside, np.arange(12 * nside**2)))
 
 
+def is_observed(maps: Array) -> BoolArray:
+    """The pixels at which all of `maps` [..., pixel] have data."""
+    return np.asarray(np.isfinite(maps).reshape(-1, maps.shape[-1]).all(axis=0))
+
+
 def is_binary(mask: Array) -> bool:
     """Whether the mask only keeps or cuts, with no weights in between."""
     return bool(np.all((mask == 0) | (mask == mask.max())))

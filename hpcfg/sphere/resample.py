@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray, IntArray
 from hpcfg.sphere.alm import filter_alm, lmax_of
 from hpcfg.sphere.grid import WHOLE_POOL, HealpixGrid, nside_of
-from hpcfg.sphere.masks import directions, is_binary
+from hpcfg.sphere.masks import directions, is_binary, is_observed
 
 Frame = Literal["galactic", "equatorial", "ecliptic"]
 FRAME_LETTERS: dict[Frame, str] = {"galactic": "G", "equatorial": "C", "ecliptic": "E"}
@@ -32,7 +32,7 @@ def rotate_alm(alm: ComplexArray, rotation: Rotation | None) -> ComplexArray:
 
 def polarization_alm(qu: FloatArray, lmax: int, rotation: Rotation | None = None) -> ComplexArray:
     """E and B in the rotated frame, with unobserved pixels as zeros."""
-    observed = np.isfinite(qu).all(axis=0)
+    observed = is_observed(qu)
     grid = HealpixGrid.covering(observed)
     return rotate_alm(grid.analyze(grid.crop(np.where(observed, qu, 0.0)), lmax, spin=2), rotation)
 
@@ -42,7 +42,7 @@ def resample_polarization(
 ) -> FloatArray:
     """Q/U at `nside`, through harmonic space and the low-pass filter `anti_alias` [ell]."""
     alm = filter_alm(polarization_alm(qu, anti_alias.size - 1, rotation), anti_alias)
-    observed = resample_support(np.isfinite(qu).all(axis=0), nside, rotation)
+    observed = resample_support(is_observed(qu), nside, rotation)
     return np.where(observed, HealpixGrid.full(nside).synthesize(alm, spin=2), np.nan)
 
 

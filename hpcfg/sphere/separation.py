@@ -93,7 +93,8 @@ class TemplateCleaning:
         overlap = norm = 0.0
         for qu in maps:
             raw, template = map(self._windowed, self._raw_and_template(qu))
-            overlap, norm = overlap + np.sum(raw * template), norm + np.sum(template**2)
+            overlap += float(np.sum(raw * template))
+            norm += float(np.sum(template**2))
         leaks = norm > 0 and self.footprint.sum() < self.grid.kept.size
         return replace(self, slope=overlap / norm if leaks else 0.0)
 
@@ -124,9 +125,7 @@ def b_modes(qu: Array, mask: Array, *, lmax: int, method: Method = "pure") -> Co
     qu, mask = np.asarray(qu, float), np.asarray(mask, float)
     nside = nside_of(mask)
     if mask.shape != (12 * nside**2,) or qu.shape != (2, mask.size):
-        raise InputError(
-            f"qu is {qu.shape} and mask is {mask.shape}; give [2, pixel] and [pixel] at one Nside"
-        )
+        raise InputError(f"qu is {qu.shape} and mask is {mask.shape}; give [2, pixel] and [pixel] at one Nside")
     if not 2 <= lmax < 3 * nside:
         raise InputError(f"lmax = {lmax} does not suit Nside {nside}; choose 2 to {3 * nside - 1}")
     if not (np.isfinite(mask).all() and mask.min() >= 0 and mask.max() > 0):

@@ -71,9 +71,7 @@ def test_a_killed_run_keeps_its_finished_tasks(finished, tmp_path):
             time.sleep(0.05)
         job.kill()
     assert "simulate:" not in launch("hpcfg", "biposh", run_file, "--out", out, ranks=2).stdout
-    np.testing.assert_array_equal(
-        *(read_seen(each / "maps/P_r95.fits") for each in (out, finished("biposh")))
-    )
+    np.testing.assert_array_equal(*(read_seen(each / "maps/P_r95.fits") for each in (out, finished("biposh"))))
 
 
 def test_smica_reductions_match_plain_numpy(finished):
@@ -117,12 +115,8 @@ def test_smica_recovers_r_and_its_residual_is_noise_whatever_r_is(finished):
             axis=0,
         )
         spectrum = np.mean([hp.alm2cl(alm.astype(complex)) for alm in stored[group + "residual_alm"]], axis=0)
-        residual = np.average(spectrum[26:], weights=2 * np.arange(26, 40) + 1) / np.mean(
-            stored["window"] ** 2
-        )
-        assert residual == pytest.approx(
-            noise[1] + stored[f"calibration/{cell['bands']}/leakage"][1], rel=0.3
-        )
+        residual = np.average(spectrum[26:], weights=2 * np.arange(26, 40) + 1) / np.mean(stored["window"] ** 2)
+        assert residual == pytest.approx(noise[1] + stored[f"calibration/{cell['bands']}/leakage"][1], rel=0.3)
 
 
 def test_biposh_reductions_match_plain_numpy(finished):

@@ -81,7 +81,6 @@ def test_blank_pixels_are_ignored_outside_the_mask_and_cut_inside_it(tmp_path):
         (["estimator.ell=[10, 90]"], {}, "too high for Nside 32"),
         (["nside=64"], {}, "finer than"),
         (["maps={}"], {"galactic": True}, "maps.coordinates"),
-        (["data.splits.1=a.fits"], {}, "same map twice"),
         (["mask.apodize_deg=45"], {"mask": 1.0 * (latitude_deg(32) > 60)}, "nowhere above 0.99"),
         ([], {"hole": MASK > 0}, "no pixel of the mask"),
     ],

@@ -15,8 +15,8 @@ CHANNELS = [Channel(30, 150, 20.0), Channel(90, 60, 2.0), Channel(220, 30, 5.0)]
 CAP = hpcfg.apodize(latitude_deg(NSIDE) < -5, 50)
 
 
-def survey_under(hits, method):
-    settings = {"edges": EDGES, "method": method, "spectra": cmb_spectra(LMAX), "streams": Streams(0)}
+def survey_under(hits, method, edges=EDGES):
+    settings = {"edges": edges, "method": method, "spectra": cmb_spectra(LMAX), "streams": Streams(0)}
     return Survey.build(CHANNELS, smoothing=np.ones(LMAX + 1), hits=hits, window=hits, **settings)
 
 
@@ -54,6 +54,15 @@ def test_a_taper_leaves_the_modes_and_the_noise_that_its_moments_predict():
     assert fractions[2] > fractions[0]
     white = np.radians(2 / 60) ** 2 / beam(CHANNELS[1]) ** 2
     np.testing.assert_allclose(calibration.noise[:, 1], binned(white * w1 / w2), rtol=0.05)
+
+
+def test_narrow_bins_do_not_count_their_shared_modes_twice():
+    patch = hpcfg.apodize(latitude_deg(NSIDE) < -45, 25)
+    wide, narrow = (
+        calibrate(survey_under(patch, "pure", edges), 300) for edges in ([20, 56], range(20, 57, 3))
+    )
+    assert narrow.noise_modes.sum() > 1.5 * wide.noise_modes.sum()
+    assert narrow.mode_counts[2].sum() == pytest.approx(wide.mode_counts[2].sum(), rel=0.15)
 
 
 def test_channels_with_different_beams_see_the_same_b_modes():

@@ -14,9 +14,12 @@ IN_BAND = hp.Alm.getlm(LMAX)[0] >= 20
 
 @pytest.mark.parametrize("method", ["pure", "template"])
 def test_b_modes_are_those_of_the_masked_b_map(method):
-    expected = hp.map2alm(MASK * hp.alm2map(B, NSIDE), LMAX)
+    # The pure estimator masks the curl of the polarization, which is B times this factor.
+    ell = np.maximum(np.arange(101.0), 2)
+    factor = np.sqrt((ell - 1) * ell * (ell + 1) * (ell + 2)) if method == "pure" else np.ones(101)
+    expected = hp.almxfl(hp.map2alm(MASK * hp.alm2map(hp.almxfl(B, factor), NSIDE), LMAX), 1 / factor)
     actual = hpcfg.b_modes(qu_maps(E, B, NSIDE), MASK, lmax=LMAX, method=method)
-    assert relative_error(actual[IN_BAND], expected[IN_BAND]) < 0.05
+    assert relative_error(actual[IN_BAND], expected[IN_BAND]) < 0.03
 
 
 @pytest.mark.parametrize(("method", "suppression"), [("pure", 1e-4), ("template", 0.05)])

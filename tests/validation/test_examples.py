@@ -5,9 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, assert_outputs_complete, datasets, launch, read_seen, summary_of, write_fits
-
-import hpcfg
+from support import ROOT, assert_outputs_complete, datasets, launch, read_seen, summary_of
 
 pytestmark = pytest.mark.slow
 
@@ -49,10 +47,9 @@ def test_planck_like_splits_scatter_about_the_noise_free_map_by_sigma(shared_dat
     launch("hpcfg", "biposh", run_file, "--out", tmp_path / "noisy", ranks=2)
     assert_outputs_complete(tmp_path / "noisy")
 
-    sky = hpcfg.read_map(tmp_path / "pysm_s1d1_353.fits", units="uK_CMB").values
-    write_fits(tmp_path / "rounded.fits", sky * (1 + 1e-12))
-    overrides = ["--set", 'data.splits=["pysm_s1d1_353.fits", "rounded.fits"]', "--set", "realizations=2"]
+    overrides = ["--set", 'data.splits=["pysm_s1d1_353.fits", "pysm_s1d1_353.fits"]', "--set", "realizations=2"]
     launch("hpcfg", "biposh", run_file, "--out", tmp_path / "clean", *overrides)
+    assert summary_of(tmp_path / "clean")["identical_splits"]
     truth = sum(read_seen(tmp_path / "clean" / "maps" / f"P_{name}.fits") for name in ("r_eff", "mean_field"))
     r_eff, sigma, r95 = (
         read_seen(tmp_path / "noisy" / "maps" / f"P_{name}.fits") for name in ("r_eff", "sigma", "r95")

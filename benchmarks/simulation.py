@@ -1,0 +1,68 @@
+"""One realization, from random numbers to band powers, beside the same steps in healpy."""
+
+from itertools import combinations_with_replacement, pairwise
+
+import healpy as hp
+import numpy as np
+from timing import fastest
+
+from hpcfg.campaign.smica_plan import plan_smica
+from hpcfg.campaign.smica_tasks import cmb_of, simulated_b_modes
+from hpcfg.files.runfile import load_run
+from hpcfg.files.schema import SmicaRun
+from hpcfg.sky.noise import noise_spectrum
+from hpcfg.smica.survey import FAINT_BEAM
+
+
+def demo_plan(*overrides):
+    return plan_smica(load_run(SmicaRun, "smica-demo", ["cmb.r=0.003", *overrides]))
+
+
+def with_hpcfg(plan):
+    return plan.survey.band_powers(simulated_b_modes(plan, 0, cmb_of(plan, 0))[0])
+
+
+def with_healpy(plan):
+    """The same band limits, no iterations, and no temperature map to carry along."""
+    survey, nside, sky_lmax = plan.survey, plan.geometry.nside, plan.geometry.lmax
+    lmax, top = survey.band_limit.size - 1, survey.lmax
+    window, hits = survey.grid.embed(np.array([survey.separation.window, survey.hits]), 0)
+    footprint = window > 0
+    noise_weight = footprint / np.sqrt(np.where(footprint, hits, 1))
+    cmb = [hp.synalm(cl) for cl in plan.spectra.scalar + 0.003 * plan.spectra.tensor]
+    modes = []
+    for channel, response in zip(survey.channels, survey.responses, strict=True):
+        noise = [hp.synalm(noise_spectrum(channel, lmax)) for _ in "EB"]
+        qu = footprint * hp.alm2map_spin([hp.almxfl(alm, response) for alm in cmb], nside, 2, sky_lmax)
+        qu += noise_weight * hp.alm2map_spin(noise, nside, 2, lmax)
+        e, b = hp.map2alm_spin(qu, 2, lmax)
+        _, template = hp.map2alm_spin(footprint * hp.alm2map_spin([e, 0 * e], nside, 2, lmax), 2, lmax)
+        before = 1 / np.hypot(response[: lmax + 1], FAINT_BEAM)
+        b_map = hp.alm2map(hp.almxfl(b - survey.separation.slope * template, before * survey.band_limit), nside)
+        modes.append(hp.almxfl(hp.map2alm(window * b_map, top, iter=0), 1 / (before * response[: lmax + 1])))
+    covariance = np.zeros((len(survey.edges) - 1, len(modes), len(modes)))
+    for i, j in combinations_with_replacement(range(len(modes)), 2):
+        cl = hp.alm2cl(modes[i], modes[j])
+        binned = [np.average(cl[a:b], weights=2 * np.arange(a, b) + 1) for a, b in pairwise(survey.edges)]
+        covariance[:, i, j] = covariance[:, j, i] = binned
+    return covariance / np.mean(window**2)
+
+
+def row(label, *overrides):
+    plan = demo_plan(*overrides)
+    # Different draws, so that the two can agree only roughly.
+    ratio = np.einsum("qii->qi", with_hpcfg(plan)) / np.einsum("qii->qi", with_healpy(plan))
+    assert abs(np.median(ratio) - 1) < 0.15
+    ours, theirs = fastest(lambda: with_hpcfg(plan), lambda: with_healpy(plan), repeats=5)
+    return (
+        f"Simulation to band powers, {label}",
+        f"{1e3 * ours:.0f} ms",
+        f"{1e3 * theirs:.0f} ms",
+        f"{theirs / ours:.1f}x",
+    )
+
+
+def rows():
+    yield row("the paper's patch, Nside 128")
+    yield row("the same at Nside 512", "nside=512")
+    yield row("a third of the sky, Nside 128", "patch.scan_deg=[240, 35]", "patch.dec_deg=-30")
