@@ -20,7 +20,9 @@ def export_realization(plan: SmicaPlan, index: int, folder: Path) -> None:
         tables = []
         for position, channel in enumerate(plan.bands[cell.bands]):
             at_r = dict(zip(plan.run.cmb.r, cmb_and_noise(plan, index, cmb, channel), strict=True))
-            q, u = survey.grid.embed(np.where(survey.hits > 0, at_r[cell.r] + plan.fixed_maps[channel], np.nan))
+            q, u = survey.grid.embed(
+                np.where(survey.hits > 0, at_r[cell.r] + plan.foreground_maps[channel], np.nan)
+            )
             settings = survey.channels[channel]
             path = target / f"sky{position}_{settings.frequency_ghz:03g}.fits"
             columns, cards = {"Q_STOKES": q, "U_STOKES": u}, {"SKY": plan.sky_description}

@@ -39,7 +39,8 @@ class SmicaPlan:
     spectra: Spectra
     sky: str  # a word for names
     sky_description: str
-    fixed_maps: FloatArray  # [channel, 2, pixel]: the observed maps, or else the foregrounds as observed
+    fixed_modes: ComplexArray  # B modes [channel, lm] of the observed maps, or else of the foregrounds
+    foreground_maps: list[FloatArray]  # by channel; kept only where realizations are to be written out
     cut_pixels: int
 
     @property
@@ -73,7 +74,7 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
     smoothing, observed = geometry.pixel_window(geometry.nside), is_observed(hits)
     if run.observed:
         conformed, smoothings = zip(*map(geometry.conform, maps), strict=True)
-        smoothing, observed = np.array(smoothings), is_observed(np.array(conformed))
+        smoothing, observed = np.array(smoothings), np.all([is_observed(qu) for qu in conformed], axis=0)
         sky, description = "fitted", "observed maps; simulations hold the foregrounds fitted to them"
     elif run.sky:
         foregrounds = built_in_sky(run.sky, [channel.frequency_ghz for channel in channels], geometry)
@@ -88,18 +89,23 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
     survey = Survey.build(
         channels,
         smoothing=smoothing,
-        hits=hits,
+        hits=hits * footprint,
         window=analysis_window(hits * footprint, run.patch.apodize_deg),
         edges=run.fit.bin_edges,
         method=run.fit.separation,
         spectra=spectra,
         streams=Streams(run.seed),
     )
-    if run.observed:
-        fixed = [survey.grid.crop(np.where(footprint, qu, 0)) for qu in conformed]
-    else:
-        fixed = [survey.observe(alm, index) for index, alm in enumerate(foregrounds)]
-    return SmicaPlan(run, geometry, survey, bands, spectra, sky, description, np.array(fixed), cut_pixels)
+    modes, kept = [], []
+    for channel in range(len(channels)):
+        if run.observed:
+            qu = survey.grid.crop(np.where(footprint, conformed[channel], 0))
+        else:
+            qu = survey.observe(next(foregrounds), channel)
+        modes.append(survey.b_modes(qu, channel))
+        if run.output.observed_maps:
+            kept.append(qu)
+    return SmicaPlan(run, geometry, survey, bands, spectra, sky, description, np.array(modes), kept, cut_pixels)
 
 
 def _instrument(run: SmicaRun) -> tuple[list[Channel], dict[str, list[int]]]:

@@ -52,9 +52,8 @@ class Study:
 
     @classmethod
     def calibrated(cls, plan: SmicaPlan, draws: FloatArray) -> Self:
-        survey = plan.survey
+        survey, alm = plan.survey, plan.fixed_modes
         calibrations = {name: Calibration.from_draws(draws, survey, used) for name, used in plan.bands.items()}
-        alm = np.array([survey.b_modes(qu, channel) for channel, qu in enumerate(plan.fixed_maps)])
         if not plan.run.observed:
             return cls(plan, calibrations, alm, {})
         (calibration,) = calibrations.values()
