@@ -37,10 +37,10 @@ TINY = {
 }
 
 
-def launch(*command, ranks=1, cwd=None, bin_folder=BIN, check=True, timeout=900):
+def launch(*command, ranks=1, cwd=None, bin_folder=BIN, check=True, timeout=600):
     """Run a command as a user would, with `bin_folder` first on the PATH."""
     launcher = ["mpiexec", "-n", str(ranks)] if ranks > 1 else []
-    path = f"{bin_folder}{os.pathsep}{os.environ['PATH']}"
+    path = os.pathsep.join([str(bin_folder), str(BIN), os.environ["PATH"]])
     result = subprocess.run(
         [*launcher, *map(str, command)],
         cwd=cwd,

@@ -22,9 +22,8 @@ def install(route, folder):
     venv.create(prefix, symlinks=True)
     site = next(prefix.glob("lib/python*/site-packages"))
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    for library in BIN.parent.glob("lib/libmpi*"):
+    for library in BIN.parent.glob("lib/*mpi*"):
         (prefix / "lib" / library.name).symlink_to(library)
-    (prefix / "bin" / "mpiexec").symlink_to(BIN / "mpiexec")
     offline = ["--no-deps", "--no-build-isolation", "--no-index"]
     if route == "wheel":
         launch(sys.executable, "-m", "pip", "wheel", *offline, "--wheel-dir", folder, source)
