@@ -27,7 +27,7 @@ def init(preset: str | None) -> None:
         click.echo(preset_text(preset), nl=False)
         return
     for name in preset_names():
-        click.echo(f"{name:<14}{preset_text(name).splitlines()[0].lstrip('# ')}")
+        click.echo(f"{name:<18}{preset_text(name).splitlines()[0].lstrip('# ')}")
 
 
 @main.command()

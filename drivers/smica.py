@@ -4,6 +4,7 @@ from functools import partial
 
 from hpcfg.campaign.command import campaign_command
 from hpcfg.campaign.job import Job
+from hpcfg.campaign.smica_dataset import fit_dataset
 from hpcfg.campaign.smica_export import export_realization
 from hpcfg.campaign.smica_plan import plan_smica
 from hpcfg.campaign.smica_reduction import FIT_STAGE, reduce_smica, residual_maps
@@ -17,6 +18,10 @@ from hpcfg.parallel.moments import moments_on_root
 def campaign(job: Job[SmicaRun]) -> None:
     run, world = job.run, job.world
     start_jax(job.share, cache_folder() / "jax")
+    if run.band_powers:
+        fitted = job.prepare(partial(fit_dataset, source=run.band_powers))
+        job.finish(lambda: fitted)
+        return
     plan = job.prepare(plan_smica)
 
     job.scatter("calibrate", run.calibration_realizations, partial(calibrate, plan))

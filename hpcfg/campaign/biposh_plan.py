@@ -7,23 +7,25 @@ import numpy as np
 
 from hpcfg.arrays import BoolArray, ComplexArray, FloatArray
 from hpcfg.biposh.estimator import Estimator, Kind
-from hpcfg.biposh.maps import MapMaker
+from hpcfg.biposh.maps import TRUSTED_MASK, MapMaker
 from hpcfg.biposh.splits import Splits
 from hpcfg.campaign.geometry import Geometry, cut_unobserved
-from hpcfg.campaign.skies import built_in_sky, cmb_spectra, describe
+from hpcfg.campaign.skies import cmb_spectra, describe, named_sky
 from hpcfg.errors import InputError
 from hpcfg.files.maps import SkyMap, read_covariance, read_hits, read_mask, read_stokes
 from hpcfg.files.schema import BiposhRun
+from hpcfg.sky.bandpass import Bandpass
 from hpcfg.sky.emission import dust_scaling
 from hpcfg.sky.noise import white_covariance
 from hpcfg.sky.streams import Streams
 from hpcfg.sphere.filters import gaussian_beam
-from hpcfg.sphere.masks import apodize, directions, is_binary, is_observed
+from hpcfg.sphere.masks import apodize, directions, is_binary, is_observed, sharp_cuts
 from hpcfg.sphere.resample import resample_covariance, resample_hits, resample_mask
 from hpcfg.sphere.separation import PureB
 
 REFERENCE_GHZ = 150
 FAINTEST_RESPONSE = 1e-3
+TOO_LITTLE_SKY = "the tapered mask is nowhere above 0.99; lower mask.apodize_deg, raise nside or keep more sky"
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,14 @@ def plan_biposh(run: BiposhRun) -> BiposhPlan:
 
     mask, cut_pixels = _mask(run, mask_map, geometry, observed)
     pure, spectra = PureB.under(mask), cmb_spectra(geometry.lmax)
+    if pure.window.max() < TRUSTED_MASK:
+        raise InputError(TOO_LITTLE_SKY)
     covariance = pure.grid.crop(np.where(mask > 0, run.noise.variance_scale * covariance, 0))
     splits = Splits(pure, covariance, responses, spectra.scalar, geometry.top_ell)
     foreground = None
     if run.sky:
-        foreground = splits.b_modes(splits.observe(next(built_in_sky(run.sky, [frequency], geometry))))
+        (alm,) = named_sky(run.sky.name[0], run.sky.seed[0], [Bandpass.at(frequency)], geometry)
+        foreground = splits.b_modes(splits.observe(alm))
         data: ComplexArray = foreground + splits.simulate(Streams(run.seed).branch("data"))
     else:
         data = splits.b_modes(pure.grid.crop(np.where(mask > 0, maps, 0)))
@@ -74,9 +79,9 @@ def plan_biposh(run: BiposhRun) -> BiposhPlan:
         for kind, estimator in estimators.items()
     }
     if np.isnan(map_makers["P"].coverage).all():
-        raise InputError("the tapered mask is nowhere above 0.99; lower mask.apodize_deg or keep more sky")
+        raise InputError(TOO_LITTLE_SKY)
     scaling = dust_scaling(frequency, REFERENCE_GHZ, **run.dust.model_dump()) ** 2
-    description = describe(run.sky) if run.sky else "observed maps"
+    description = describe(run.sky.name[0], run.sky.seed[0]) if run.sky else "observed maps"
     return BiposhPlan(
         run, geometry, splits, data, foreground, estimators, map_makers, scaling, description, cut_pixels
     )
@@ -108,5 +113,5 @@ def _mask(
     support, cut_pixels = cut_unobserved(mask > 0, observed)
     if is_binary(mask):
         return apodize(support, run.mask.apodize_deg), cut_pixels
-    # The mask has its own taper, so that only the holes need one.
-    return mask * apodize(observed | (mask == 0), run.mask.apodize_deg), cut_pixels
+    # The mask has its own taper, so that only holes need one: missing data, and its own sharp cuts.
+    return mask * apodize((observed | (mask == 0)) & ~sharp_cuts(mask), run.mask.apodize_deg), cut_pixels

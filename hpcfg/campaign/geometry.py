@@ -12,6 +12,7 @@ from hpcfg.errors import InputError
 from hpcfg.files.maps import SkyMap, read_nside
 from hpcfg.files.schema import MapFile, Run
 from hpcfg.sphere.filters import low_pass, pixel_window
+from hpcfg.sphere.masks import is_observed
 from hpcfg.sphere.resample import Frame, frame_change, resample_polarization
 
 FINEST_ELL_PER_NSIDE = 2.5  # beyond this, HEALPix's quadrature is off by more than a per cent
@@ -65,10 +66,14 @@ class Geometry:
 
     def conform(self, sky: SkyMap) -> tuple[FloatArray, FloatArray]:
         """Q/U in this geometry, and what has smoothed them [ell] besides the beam."""
+        # Map-makers write zeros where they had no data, which would pass for the cleanest sky there is.
+        values = np.where(sky.values.any(axis=0), sky.values, np.nan)
+        if not is_observed(values).any():
+            raise InputError(f"{sky.path} holds only zeros; check how it was written")
         if sky.nside == self.nside and self.rotation(sky) is None:
-            return sky.values, self.pixel_window(sky.nside)
+            return values, self.pixel_window(sky.nside)
         anti_alias = low_pass(self.top_ell + ELL_MARGIN // 2, self.lmax)
-        qu = resample_polarization(sky.values, self.nside, self.rotation(sky), anti_alias)
+        qu = resample_polarization(values, self.nside, self.rotation(sky), anti_alias)
         return qu, anti_alias * self.pixel_window(sky.nside)
 
 

@@ -72,7 +72,7 @@ class Job(Generic[RunT]):
 
         def prepare() -> T:
             prepared = plan(self.run)
-            claim_folder(self.folder, self.identity)
+            claim_folder(self.folder, self.run, self.identity)
             device = "the CPU" if self.share.gpu is None else "a GPU"
             say(f"{self.world.size} rank(s); rank 0 has {self.share.threads} thread(s) and runs on {device}")
             return prepared

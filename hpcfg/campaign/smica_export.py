@@ -12,22 +12,32 @@ from hpcfg.files.schema import ChannelTable, MapFile, Output
 
 
 def export_realization(plan: SmicaPlan, index: int, folder: Path) -> None:
-    """Write observed/CELL_INDEX/ for every cell."""
+    """Write a folder in observed/ for every sky, band configuration and r."""
     survey, cmb = plan.survey, cmb_of(plan, index)
-    for cell in plan.cells:
-        target = folder / "observed" / f"{cell.name}_{index}"
+    for observation, cell in {cell.observation: cell for cell in plan.cells}.items():
+        target = folder / "observed" / f"{observation}_{index}"
         target.mkdir(parents=True, exist_ok=True)
         tables = []
         for position, channel in enumerate(plan.bands[cell.bands]):
             at_r = dict(zip(plan.run.cmb.r, cmb_and_noise(plan, index, cmb, channel), strict=True))
             q, u = survey.grid.embed(
-                np.where(survey.hits > 0, at_r[cell.r] + plan.foreground_maps[channel], np.nan)
+                np.where(survey.hits > 0, at_r[cell.r] + plan.foreground_maps[cell.sky][channel], np.nan)
             )
             settings = survey.channels[channel]
             path = target / f"sky{position}_{settings.frequency_ghz:03g}.fits"
-            columns, cards = {"Q_STOKES": q, "U_STOKES": u}, {"SKY": plan.sky_description}
+            columns, cards = {"Q_STOKES": q, "U_STOKES": u}, {"SKY": plan.descriptions[cell.sky]}
             write_map(path, columns, units="uK_CMB", frame=plan.geometry.frame, cards=cards)
-            tables.append(ChannelTable(**vars(settings), map=MapFile(file=Path(path.name))))
+            bandpass = plan.run.channel[channel].bandpass if plan.run.channel else None
+            tables.append(
+                ChannelTable(**{**vars(settings), "bandpass": bandpass}, map=MapFile(file=Path(path.name)))
+            )
         cmb_table = plan.run.cmb.model_copy(update={"r": [cell.r]})
-        changes = {"channel": tables, "cmb": cmb_table, "instrument": None, "sky": None, "output": Output()}
+        changes = {
+            "channel": tables,
+            "cmb": cmb_table,
+            "instrument": None,
+            "sky": None,
+            "skip": [],
+            "output": Output(),
+        }
         (target / "analyse.toml").write_text(dump_run(plan.run.model_copy(update=changes)), encoding="utf-8")

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from hpcfg.arrays import Array, FloatArray
+from hpcfg.campaign.smica_fits import DIAGNOSTICS, json_number
 from hpcfg.campaign.smica_plan import Cell, SmicaPlan
-from hpcfg.campaign.smica_tasks import Study
+from hpcfg.campaign.smica_tasks import Study, cmb_of, simulated_b_modes
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.results import Record
 from hpcfg.parallel.moments import Moments
+from hpcfg.smica.survey import deepest
 
 FIT_STAGE = "fit"
 HISTOGRAM_BINS = 100
-FEWEST_FOR_A_LIMIT = 100  # draws at r >= 0
-_PER_FIT = ("r_draws", "r_map", "sigma_fisher", "chi2", "dof", "ess", "r_hat", "divergences", "converged")
+_PER_FIT = ("r_draws", "profile_interval", "n_fg", *DIAGNOSTICS)
 
 
 def residual_maps(plan: SmicaPlan, ledger: Ledger, index: int) -> FloatArray:
@@ -35,17 +36,19 @@ def reduce_smica(
         "window": survey.grid.embed(survey.separation.window, 0),
         **study.data,
     }
+    reduced |= _example_maps(plan)
     for name, calibration in study.calibrations.items():
         reduced[f"calibration/{name}/frequencies"] = calibration.frequencies_ghz
         for key in ("noise", "tensor", "lensing", "leakage", "mode_counts"):
             reduced[f"calibration/{name}/{key}"] = getattr(calibration, key)
     summary: dict[str, Any] = {
         "campaign": "smica",
-        "sky": plan.sky_description,
+        "sky": "; ".join(plan.descriptions.values()),
         "coordinates": plan.geometry.frame,
         "nside": plan.geometry.nside,
         "realizations": plan.run.realizations,
         "cut_pixels": plan.cut_pixels,
+        "mode_count": plan.run.fit.mode_count,
         "cells": [],
     }
     for cell, bias, variance in zip(plan.cells, residuals.mean, residuals.variance, strict=True):
@@ -55,24 +58,50 @@ def reduce_smica(
         }
         # Every fit has as many draws, so pooling them averages the posteriors.
         density, edges = np.histogram(fits["r_draws"], HISTOGRAM_BINS, density=True)
-        reduced |= {group + "stacked_posterior": density, group + "r_edges": edges}
-        reduced |= {group + "bias": survey.grid.embed(bias), group + "variance": survey.grid.embed(variance)}
+        foregrounds = survey.band_powers(study.foregrounds[cell.sky][plan.bands[cell.bands]])
+        reduced |= {
+            group + "stacked_posterior": density,
+            group + "r_edges": edges,
+            group + "bias": survey.grid.embed(bias),
+            group + "variance": survey.grid.embed(variance),
+            group + "input_power": np.einsum("qii->qi", foregrounds),
+        }
         summary["cells"].append(_cell_summary(plan, cell, fits))
-    if study.data:
-        summary["data"] = _data_summary({key: study.data[f"data/{key}"] for key in _PER_FIT}, fits["chi2"])
+        if study.data and "data" not in summary and cell.choice == plan.run.fit.choices[0]:
+            worse = (1 + np.sum(fits["chi2"] >= study.data["data/chi2"])) / (1 + plan.run.realizations)
+            summary["data"] = {
+                **study.data_summary,
+                "chi2_p_value": worse if study.data_summary["chi2"] else None,
+            }
     return {**reduced, "summary": json.dumps(summary, indent=2)}
+
+
+def _example_maps(plan: SmicaPlan) -> Record:
+    """The observed B maps, or the last cell's first realization, in the end channels and the deepest."""
+    survey, cell = plan.survey, plan.cells[-1]
+    alm = plan.fixed_modes[cell.sky]
+    if not plan.run.observed:
+        alm = alm + simulated_b_modes(plan, 0, cmb_of(plan, 0))[plan.run.cmb.r.index(cell.r)]
+    frequencies = np.array([channel.frequency_ghz for channel in survey.channels], float)
+    shown = np.array([frequencies.argmin(), deepest(survey.channels), frequencies.argmax()])
+    in_bins = survey.combine(alm, np.tile(np.eye(len(alm))[shown], (len(survey.edges) - 1, 1, 1)))
+    maps = survey.grid.embed(np.array([survey.unwindowed(each) for each in in_bins]))
+    return {"example/frequencies": frequencies[shown], "example/b_maps": maps}
 
 
 def _cell_summary(plan: SmicaPlan, cell: Cell, fits: Mapping[str, Array]) -> dict[str, Any]:
     draws = fits["r_draws"].reshape(plan.run.realizations, -1)
     means, (low, high) = draws.mean(axis=1), np.quantile(draws, [0.16, 0.84], axis=1)
-    scatter = means.std(ddof=1)
+    scatter, (profile_low, profile_high) = means.std(ddof=1), fits["profile_interval"].T
     return {
         "name": cell.name,
-        "sky": plan.sky,
+        "sky": cell.sky.name,
+        "sky_seed": cell.sky.seed,
+        "sky_description": plan.descriptions[cell.sky],
         "bands": cell.bands,
-        "model": plan.run.fit.model,
-        "n_fg": plan.run.fit.n_fg,
+        "model": cell.choice.model,
+        "n_fg": cell.choice.n_fg,
+        "n_fg_mean": fits["n_fg"].mean(),
         "r_true": cell.r,
         "r_mean": means.mean(),
         # The calibration's error is common to all fits. It is that of a mean over as many skies of its own.
@@ -82,27 +111,13 @@ def _cell_summary(plan: SmicaPlan, cell: Cell, fits: Mapping[str, Array]) -> dic
         "sigma_mean": draws.std(axis=1, ddof=1).mean(),
         "sigma_fisher_mean": fits["sigma_fisher"].mean(),
         "coverage_68": np.mean((low <= cell.r) & (cell.r <= high)),
-        "chi2_per_dof": _number(fits["chi2"].mean() / (fits["dof"][0] or np.nan)),
-        "ess_min": _number(fits["ess"].min()),
-        "r_hat_max": _number(fits["r_hat"].max()),
+        "interval_68_mean": [low.mean(), high.mean()],
+        "profile_68_mean": [profile_low.mean(), profile_high.mean()],
+        "profile_coverage_68": np.mean((profile_low <= cell.r) & (cell.r <= profile_high)),
+        "chi2_per_dof": json_number(fits["chi2"].sum() / (fits["dof"].sum() or np.nan)),
+        "ess_min": json_number(fits["ess"].min()),
+        "r_hat_max": json_number(fits["r_hat"].max()),
         "divergences": int(fits["divergences"].sum()),
+        "extended": int(np.count_nonzero(fits["extensions"])),
         "unconverged": int(np.sum(~fits["converged"])),
     }
-
-
-def _data_summary(fit: Record, simulated_chi2: FloatArray) -> dict[str, Any]:
-    draws = fit["r_draws"]
-    physical = draws[draws >= 0]
-    worse = (1 + np.sum(simulated_chi2 >= fit["chi2"])) / (1 + simulated_chi2.size)
-    return {
-        "r": draws.mean(),
-        "sigma": draws.std(ddof=1),
-        "r_95": np.quantile(physical, 0.95) if physical.size >= FEWEST_FOR_A_LIMIT else None,
-        "chi2_p_value": worse if np.isfinite(fit["chi2"]) else None,
-        **{key: _number(fit[key]) for key in _PER_FIT if key != "r_draws"},
-    }
-
-
-def _number(value: float) -> float | None:
-    """JSON has no NaN."""
-    return value if np.isfinite(value) else None

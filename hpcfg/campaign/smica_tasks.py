@@ -1,18 +1,22 @@
 """The work of a SMICA campaign: pure functions from a plan and an index to a record."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from hpcfg import smica
 from hpcfg.arrays import ComplexArray, FloatArray
-from hpcfg.campaign.smica_plan import SmicaPlan
+from hpcfg.campaign.smica_fits import data_record, data_summary, fit_record
+from hpcfg.campaign.smica_plan import Foreground, SmicaPlan
 from hpcfg.files.results import Record
+from hpcfg.files.schema import ModelChoice
 from hpcfg.sky.cmb import CmbSky, draw_cmb
 from hpcfg.sky.streams import Streams
 from hpcfg.smica.calibration import Calibration, calibration_draw
+from hpcfg.smica.counting import count_components
 
 CALIBRATION_FIELDS = "calibration/fields"
 
@@ -47,56 +51,65 @@ class Study:
 
     plan: SmicaPlan
     calibrations: Mapping[str, Calibration]  # by band configuration
-    foregrounds: ComplexArray  # B modes [channel, lm]
+    foregrounds: Mapping[Foreground, ComplexArray]  # B modes [channel, lm]
     data: Record  # the fit to the observed maps, if there are any
+    data_summary: Record
 
     @classmethod
     def calibrated(cls, plan: SmicaPlan, draws: FloatArray) -> Self:
-        survey, alm = plan.survey, plan.fixed_modes
-        calibrations = {name: Calibration.from_draws(draws, survey, used) for name, used in plan.bands.items()}
-        if not plan.run.observed:
-            return cls(plan, calibrations, alm, {})
-        (calibration,) = calibrations.values()
-        best, record = _fit(plan, calibration, alm, plan.streams.branch("data"))
-        cleaned = survey.grid.embed(survey.unwindowed(survey.combine(alm, best.cmb_weights)))
-        data = {f"data/{name}": value for name, value in {**record, "cmb": cleaned}.items()}
-        return cls(plan, calibrations, survey.combine(alm, best.foreground_filter), data)
+        calibrations = {
+            name: Calibration.from_draws(draws, plan.survey, used) for name, used in plan.bands.items()
+        }
+        study = cls(plan, calibrations, plan.fixed_modes, {}, {})
+        return study._with_data() if plan.run.observed else study
 
     def realize(self, index: int) -> Record:
         """Simulate one sky, and fit it in every cell."""
         plan, survey, cmb = self.plan, self.plan.survey, cmb_of(self.plan, index)
-        at_r = dict(zip(plan.run.cmb.r, simulated_b_modes(plan, index, cmb) + self.foregrounds, strict=True))
-        records = {}
+        simulated = dict(zip(plan.run.cmb.r, simulated_b_modes(plan, index, cmb), strict=True))
+        inputs = {r: survey.true_b_modes(cmb.at(r)[1]) for r in simulated}
+        records: dict[str, Any] = {}
         for cell in plan.cells:
-            alm = at_r[cell.r][plan.bands[cell.bands]]
+            alm = (simulated[cell.r] + self.foregrounds[cell.sky])[plan.bands[cell.bands]]
             streams = plan.streams.branch("study", index, cell.name)
-            best, record = _fit(plan, self.calibrations[cell.bands], alm, streams)
-            residual = survey.combine(alm - survey.true_b_modes(cmb.at(cell.r)[1]), best.cmb_weights)
-            for name, value in {**record, "residual_alm": residual.astype(np.complex64)}.items():
-                records[f"cells/{cell.name}/{name}"] = value
+            best, record = self._fit(cell.bands, survey.band_powers(alm), cell.choice, streams)
+            record["residual_alm"] = survey.combine(alm - inputs[cell.r], best.cmb_weights).astype(np.complex64)
+            records |= {f"cells/{cell.name}/{name}": value for name, value in record.items()}
         return records
 
+    def band_powers(
+        self, bands: str, covariance: FloatArray, choice: ModelChoice
+    ) -> tuple[smica.BandPowers, int]:
+        """What a model is fitted to, and its number of components."""
+        run, survey, calibration = self.plan.run, self.plan.survey, self.calibrations[bands]
+        powers = calibration.band_powers(covariance)
+        if run.cmb.a_lens_sigma:
+            powers = replace(powers, lensing_error=calibration.lensing * run.cmb.a_lens_sigma / run.cmb.a_lens)
+        n_fg = count_components(powers, null=calibration.null) if choice.n_fg == "auto" else choice.n_fg
+        if run.fit.mode_count == "paper":
+            return replace(powers, modes=np.diff(np.square(survey.edges)) * survey.sky_fraction), n_fg
+        return replace(
+            powers, modes=calibration.modes_of(smica.best_fit(powers, model=choice.model, n_fg=n_fg))
+        ), n_fg
 
-def _fit(
-    plan: SmicaPlan, calibration: Calibration, alm: ComplexArray, streams: Streams
-) -> tuple[smica.BestFit, Record]:
-    settings = plan.run.fit
-    bands = calibration.band_powers(plan.survey.band_powers(alm), n_fg=settings.n_fg)
-    seed = int(streams.generator("sampler").integers(2**31))
-    posterior = smica.fit(bands, seed=seed, **settings.model_dump(exclude={"bin_edges", "separation"}))
-    best = posterior.best
-    return best, {
-        "covariance": bands.covariance,
-        "modes": bands.modes,
-        "mixing": best.mixing,
-        "cmb_weights": best.cmb_weights,
-        "r_map": best.r,
-        "sigma_fisher": best.sigma_fisher,
-        "chi2": calibration.noise_modes @ best.mismatch,
-        "dof": best.dof,
-        "r_draws": posterior.r,
-        "ess": posterior.ess,
-        "r_hat": posterior.r_hat,
-        "divergences": posterior.divergences,
-        "converged": posterior.converged,
-    }
+    def _fit(
+        self, bands: str, covariance: FloatArray, choice: ModelChoice, streams: Streams
+    ) -> tuple[smica.BestFit, dict[str, Any]]:
+        powers, n_fg = self.band_powers(bands, covariance, choice)
+        return fit_record(
+            powers, choice, n_fg, self.plan.run.fit, streams, self.calibrations[bands].noise_modes
+        )
+
+    def _with_data(self) -> Self:
+        """Fit the observed maps, and simulate from here on with the foregrounds that the fit finds."""
+        plan, survey, choices = self.plan, self.plan.survey, self.plan.run.fit.choices
+        ((bands, calibration),), ((sky, alm),) = self.calibrations.items(), plan.fixed_modes.items()
+        covariance = survey.band_powers(alm)
+        best, fit = self._fit(bands, covariance, choices[0], plan.streams.branch("data"))
+        fit["cmb"] = survey.grid.embed(survey.unwindowed(survey.combine(alm, best.cmb_weights)))
+        return replace(
+            self,
+            foregrounds={sky: survey.combine(alm, best.foreground_filter)},
+            data=data_record(best, fit, survey.band_power_windows(), calibration.leakage),
+            data_summary=data_summary(fit, choices, partial(self.band_powers, bands, covariance)),
+        )

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import tomllib
+import uuid
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,14 +12,14 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from hpcfg.errors import InputError
-from hpcfg.files.atomic import replacing
+from hpcfg.files.dataset import dataset_files
 from hpcfg.files.results import RESULTS, open_results, read_json, read_text
 from hpcfg.files.runfile import dump_run, flat_settings
 from hpcfg.files.schema import Run
 
 JOURNAL = "journal"
 OWNER = f"{JOURNAL}/owner.json"  # stands in for results.h5 until that is written
-OUTPUTS = ("summary.json", "report.html", "run.toml", "maps", "observed")
+OUTPUTS = ("summary.json", "report.html", "run.toml", "maps", "observed", "sacc")
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,20 @@ class Identity:
     @classmethod
     def of(cls, run: Run) -> Self:
         checksums = {}
-        for key, value in flat_settings(run):
-            if isinstance(value, Path):
-                if not value.is_file():
-                    raise InputError(f"{value} does not exist; correct {key.removesuffix('.file')}")
-                with value.open("rb") as file:
-                    checksums[key] = hashlib.file_digest(file, "sha256").hexdigest()
+        for key, path in flat_settings(run):
+            if isinstance(path, Path):
+                checksums[key] = _checksum(path, key)
+                if key == "band_powers.dataset":
+                    parts = "".join(_checksum(each, key) for each in (path, *dataset_files(path)))
+                    checksums[key] = hashlib.sha256(parts.encode()).hexdigest()
         return cls(dump_run(run), checksums)
+
+
+def _checksum(path: Path, key: str) -> str:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist; correct {key.removesuffix('.file')}")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_folder(folder: Path, run: Run, identity: Identity) -> None:
@@ -65,10 +74,16 @@ def check_folder(folder: Path, run: Run, identity: Identity) -> None:
             raise InputError(f"{folder} holds a different run: {change}; undo that, or {remedy}")
 
 
-def claim_folder(folder: Path, identity: Identity) -> None:
-    """Mark the folder as this run's, before the first task is journaled in it."""
-    with replacing(folder / OWNER) as partial:
-        partial.write_text(json.dumps(asdict(identity)))
+def claim_folder(folder: Path, run: Run, identity: Identity) -> None:
+    """Mark the folder as this run's. Another job may have taken it since it was first checked."""
+    check_folder(folder, run, identity)
+    (folder / JOURNAL).mkdir(parents=True, exist_ok=True)
+    draft = folder / JOURNAL / f".{uuid.uuid4().hex}"
+    draft.write_text(json.dumps(asdict(identity)))
+    with suppress(FileExistsError):
+        (folder / OWNER).hardlink_to(draft)  # unlike a rename, this lets only one job win
+    draft.unlink()
+    check_folder(folder, run, identity)
 
 
 def _owner(folder: Path) -> Identity | None:

@@ -16,19 +16,19 @@ from hpcfg.files.schema import MapDefaults, MapFile
 from hpcfg.files.table import Table, open_table, squashed
 from hpcfg.files.units import EXAMPLES, parse_unit
 from hpcfg.sphere.grid import nside_of
-from hpcfg.sphere.masks import is_binary
 from hpcfg.sphere.resample import FRAME_LETTERS, Frame
 
 NO_DEFAULTS = MapDefaults()
-SHARP_STEP = 0.6  # between neighbouring pixels; a mask with such a step has no taper
+SHARP_STEP = 0.6  # between neighbouring pixels
+SMALLEST_PLATEAU = 0.05  # of a mask's area; weights that are nowhere flat are hits
 
 _STOKES = re.compile(r"(?:STOKES)?(I|T|TEMPERATURE|Q|U)(?:STOKES|POLARI[SZ]ATION|POL)?")
 _COVARIANCE = re.compile(r"(?:COV|VAR)?(QQ|UU|QU)(?:COV|VAR)?")
 _NAMELESS = re.compile(r"(COL|COLUMN|FIELD|MAP|SIGNAL|UNKNOWN|DATA|ARR|C|F)?\d*")
-_FRAMES: dict[str, Frame] = {
-    **dict.fromkeys(["G", "GAL", "GALACTIC"], "galactic"),
-    **dict.fromkeys(["C", "Q", "CELESTIAL", "EQU", "EQUATORIAL", "ICRS", "FK5"], "equatorial"),
-    **dict.fromkeys(["E", "ECL", "ECLIPTIC"], "ecliptic"),
+_FRAMES: dict[str, Frame] = {  # by their first three letters
+    **dict.fromkeys(["G", "GAL"], "galactic"),
+    **dict.fromkeys(["C", "Q", "CEL", "EQU", "ICR", "FK5"], "equatorial"),
+    **dict.fromkeys(["E", "ECL"], "ecliptic"),
 }
 
 
@@ -108,14 +108,18 @@ def read_hits(source: MapFile, defaults: MapDefaults) -> SkyMap:
 
 
 def read_mask(source: MapFile, defaults: MapDefaults) -> SkyMap:
-    """A mask [pixel] that peaks at 1: binary, unless the file is already tapered."""
+    """A mask [pixel] that peaks at 1: binary, unless the file is already tapered. Hits give their footprint."""
     weights = _read_weights(source, defaults)
-    peak = weights.values.max()
-    mask = weights.values / peak
-    if peak > 1.01 and not is_binary(mask):  # hit counts
-        mask = 1.0 * (mask > 0)
-    elif np.abs(np.diff(mask)).max() > SHARP_STEP:
+    mask = weights.values / weights.values.max()
+    sloping = np.flatnonzero((mask > 0) & (mask < 1))
+    neighbours = hp.get_all_neighbours(weights.nside, sloping)
+    around = np.where(neighbours < 0, mask[sloping], mask[neighbours])
+    if (
+        sloping.size and np.mean(np.ptp(around, axis=0) > SHARP_STEP) > 0.5
+    ):  # a sharp edge, averaged into pixels
         mask = 1.0 * (mask > 0.5)
+    elif weights.values.max() > 1.01 or np.mean(mask[mask > 0] > 0.99) < SMALLEST_PLATEAU:
+        mask = 1.0 * (mask > 0)
     return SkyMap(mask, weights.frame, weights.path)
 
 
@@ -190,25 +194,31 @@ def _sign_of_u(table: Table) -> int:
 def _to_uk_cmb(
     table: Table, column: str, source: MapFile, defaults: MapDefaults, frequency_ghz: float | None
 ) -> float:
-    text = table.units[column]
-    stated, given = parse_unit(text), parse_unit(source.units or "")
-    if stated and given and stated != given:
+    # Some writers give the unit once, on the first of the Stokes columns.
+    siblings = _named_columns(table, _STOKES).values()
+    shared = (table.units[each] for each in siblings if column in siblings and table.units[each])
+    text = table.units[column] or next(shared, "")
+    stated, given, default = (parse_unit(each or "") for each in (text, source.units, defaults.units))
+    if stated and given and not stated.agrees_with(given):
         raise InputError(f"{table.path} is in {text!r}, but was given as {source.units!r}; correct one of them")
     silent = squashed(text) in ("", "UNKNOWN", "NONE", "NA")
-    unit = stated or given or (parse_unit(defaults.units or "") if silent else None)
+    unit = stated or given or (default if silent else None)
     if unit is None and silent:
-        raise InputError(
-            f"{table.path} does not state its units; set maps.units (or units=) to one like {EXAMPLES}"
-        )
+        raise InputError(f"{table.path} does not state its units; set maps.units (or units=) like {EXAMPLES}")
     if unit is None:
         raise InputError(
-            f'{table.path} has the unknown units {text!r}; give it as {{file = ..., units = "uK_CMB"}}'
+            f"{table.path} is in {text!r}, which is no brightness; if it is one, set that file's units"
         )
+    if unit.kind is None and (told := given or default) and told.kind == "rj":
+        unit = unit._replace(kind="rj")
     return unit.in_uk_cmb(frequency_ghz)
 
 
 def _frame(table: Table, source: MapFile, defaults: MapDefaults) -> Frame | None:
-    stated = _FRAMES.get(squashed(table.header.get("COORDSYS")))
+    text = squashed(table.header.get("COORDSYS", ""))
+    stated = _FRAMES.get(text[:3])
+    if not (stated or source.coordinates or text in ("", "UNKNOWN", "NONE")):
+        raise InputError(f"{table.path} has the unknown COORDSYS {text}; set that file's coordinates")
     if stated and source.coordinates and stated != source.coordinates:
         raise InputError(
             f"{table.path} is {stated}, but was given as {source.coordinates}; correct one of them"

@@ -34,14 +34,27 @@ QUANTITIES = {
     "window": Quantity("", "the weight of each pixel in the analysis"),
     "frequencies": Quantity("GHz", "of the channels"),
     "fields": Quantity("uK_CMB^2", "band powers of each channel's noise, then tensors, lensing and E modes"),
-    "noise": Quantity("uK_CMB^2", "mean noise band powers [bin, channel]"),
+    "noise": Quantity(
+        "uK_CMB^2", "noise band powers [bin, channel]; for data, with leakage [bin, channel, channel]"
+    ),
     "tensor": Quantity("uK_CMB^2", "band powers of tensors with r = 1"),
     "lensing": Quantity("uK_CMB^2", "band powers of the residual lensing"),
     "leakage": Quantity("uK_CMB^2", "band powers that E modes leave in B"),
     "mode_counts": Quantity("", "effective modes of CMB, CMB x noise and noise [3, bin]"),
     "covariance": Quantity("uK_CMB^2", "band powers [bin, channel, channel], noise included"),
     "modes": Quantity("", "effective modes of each bin in the fit"),
-    "mixing": Quantity("", "a basis [channel, component] of the foregrounds' colours at the MAP"),
+    "mixing": Quantity("", "the foregrounds' colours [channel, component] at the MAP, 1 at their pivots"),
+    "spectra": Quantity("uK_CMB^2", "their band powers [bin, component, component]"),
+    "n_fg": Quantity("", "the number of foreground components"),
+    "eigenvalues": Quantity("", "of the band powers in units of noise plus lensing [bin, rank]"),
+    "foreground_power": Quantity("uK_CMB^2", "the fitted foregrounds' band powers [bin, channel]"),
+    "input_power": Quantity("uK_CMB^2", "the simulated foregrounds' band powers [bin, channel]"),
+    "model_covariance": Quantity("uK_CMB^2", "the fitted band powers [bin, channel, channel], noise included"),
+    "windows": Quantity("", "from C_ell to band powers [bin, ell]"),
+    "bandpasses": Quantity("GHz", "each channel's frequencies and response to spectral radiance (JSON)"),
+    "b_maps": Quantity("uK_CMB", "B maps [channel, pixel] within the bins, with the beams removed"),
+    "profile_interval": Quantity("", "the 68% profile-likelihood interval of r"),
+    "extensions": Quantity("", "how many times the chains were doubled"),
     "cmb_weights": Quantity("", "the weights [bin, channel] of the cleaned map"),
     "r_draws": Quantity("", "posterior draws of r [chain, draw]"),
     "r_map": Quantity("", "the most probable r"),
@@ -89,9 +102,10 @@ def open_results(folder: Path) -> h5py.File:
     path = folder / RESULTS
     if not path.is_file():
         raise InputError(f"{path} does not exist; give the output folder of a finished run")
-    if not h5py.is_hdf5(path):
-        raise InputError(f"{path} is not an HDF5 file; choose another folder")
-    results = h5py.File(path, "r", locking=False)
+    try:
+        results = h5py.File(path, "r", locking=False)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error}); copy it again, or choose another folder") from None
     version = results.attrs.get("format_version")
     if version != FORMAT_VERSION:
         results.close()

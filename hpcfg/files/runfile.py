@@ -73,7 +73,9 @@ def _override(settings: dict[str, Any], override: str) -> None:
     table: Any = settings
     try:
         for name in parents:
-            table = table[int(name)] if isinstance(table, list) else table.setdefault(name, {})
+            place: Any = int(name) if isinstance(table, list) else name
+            inner = table[place] if isinstance(table, list) else table.get(place, {})
+            table[place] = table = {"file": inner} if isinstance(inner, str) else inner
         table[int(last) if isinstance(table, list) else last] = value
     except (AttributeError, IndexError, TypeError, ValueError):
         raise InputError(f"--set {key} names no key; write it like fit.n_fg or channel.0.fwhm_arcmin") from None

@@ -1,8 +1,8 @@
 """The keys of run files. docs/run-files.md describes them for users."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from hpcfg.files.units import EXAMPLES, parse_unit
-from hpcfg.sky.instrument import Bands
+from hpcfg.names import DEFAULT_MODEL, Bands, ModelName
 
 
 def _anchored(path: Path, info: ValidationInfo) -> Path:
@@ -37,6 +37,7 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
+Distinct = AfterValidator(_distinct)
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 FilePath = Annotated[Path, AfterValidator(_anchored)]
 Units = Annotated[str, AfterValidator(_known_unit)]
@@ -49,6 +50,8 @@ Count = Annotated[int, Field(ge=2, le=1_000_000)]
 Multipole = Annotated[int, Field(ge=2, le=3000)]
 Frequency = Annotated[float, Field(ge=1, le=3000)]
 Fwhm = Annotated[float, Field(ge=0, le=600)]
+SkyName = Annotated[str, Field(pattern=r"^\w+(\+\w+)*$")]
+ComponentCount = Annotated[int, Field(ge=1)] | Literal["auto"]
 Taper = Annotated[float, Field(gt=0, le=45)]
 
 
@@ -83,8 +86,8 @@ class MapFile(FileDetails):
 
 
 class Sky(Section):
-    name: Literal["low"]
-    seed: Seed = 0
+    name: Annotated[list[SkyName], OneOrMore, Distinct]
+    seed: Annotated[list[Seed], OneOrMore, Distinct] = [0]
 
 
 class Run(Section):
@@ -120,11 +123,18 @@ class Patch(Section):
 
 class Cmb(Section):
     a_lens: Annotated[float, Field(ge=0, le=10)] = 1
-    r: Annotated[list[Annotated[float, Field(ge=0, le=10)]], OneOrMore, AfterValidator(_distinct)] = [0]
+    a_lens_sigma: NonNegativeFloat = 0
+    r: Annotated[list[Annotated[float, Field(ge=0, le=10)]], OneOrMore, Distinct] = [0]
+
+    @model_validator(mode="after")
+    def _prior_stays_positive(self) -> Self:
+        if self.a_lens_sigma > self.a_lens:
+            raise ValueError("the prior on a_lens reaches far below 0; keep a_lens_sigma under a_lens")
+        return self
 
 
 class Instrument(Section):
-    bands: Annotated[list[Bands], OneOrMore, AfterValidator(_distinct)]
+    bands: Annotated[list[Bands], OneOrMore, Distinct]
 
 
 class ChannelTable(Section):
@@ -133,6 +143,7 @@ class ChannelTable(Section):
     depth_uk_arcmin: PositiveFloat
     ell_knee: NonNegativeFloat = 0
     alpha_knee: Annotated[float, Field(ge=0, le=10)] = 0
+    bandpass: FilePath | None = None
     map: MapFile | None = None
     foreground: MapFile | None = None
 
@@ -143,14 +154,35 @@ class ChannelTable(Section):
         return self
 
 
+class ModelChoice(NamedTuple):
+    model: ModelName
+    n_fg: int | Literal["auto"]
+
+
 class Fit(Section):
     bin_edges: Annotated[list[Multipole], Field(min_length=2, max_length=201)] = [31, 62, 93, 124, 155, 186]
     separation: Literal["template", "pure"] = "template"
-    model: Literal["blind"] = "blind"
-    n_fg: int = 2
+    mode_count: Literal["calibrated", "paper"] = "calibrated"
+    model: Annotated[list[ModelName], OneOrMore, Distinct] = [DEFAULT_MODEL]
+    n_fg: Annotated[list[ComponentCount], OneOrMore, Distinct] = [2]
     chains: Annotated[int, Field(ge=2, le=64)] = 4
-    warmup: Annotated[int, Field(ge=20, le=100_000)] = 100
+    warmup: Annotated[int, Field(ge=20, le=100_000)] = 200
     draws: Annotated[int, Field(ge=20, le=100_000)] = 1000
+
+    @property
+    def choices(self) -> list[ModelChoice]:
+        return [ModelChoice(*each) for each in product(self.model, self.n_fg)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _auto_is_blind(cls, table: Any) -> Any:
+        return {"model": "blind", **table} if isinstance(table, dict) and table.get("n_fg") == "auto" else table
+
+    @model_validator(mode="after")
+    def _only_blind_components_are_counted(self) -> Self:
+        if "auto" in self.n_fg and self.model != ["blind"]:
+            raise ValueError('n_fg = "auto" counts blind components; set model = "blind"')
+        return self
 
     @field_validator("bin_edges")
     @classmethod
@@ -164,15 +196,35 @@ class Output(Section):
     observed_maps: Annotated[list[Annotated[int, Field(ge=0)]], OneOrMore] = []
 
 
+class Skip(Section):
+    """The cells of a grid that match in every key that is given."""
+
+    sky: Annotated[list[SkyName], OneOrMore] = []
+    bands: Annotated[list[Bands], OneOrMore] = []
+    r: Annotated[list[float], OneOrMore] = []
+    model: Annotated[list[ModelName], OneOrMore] = []
+    n_fg: Annotated[list[ComponentCount], OneOrMore] = []
+
+    def matches(self, **cell: object) -> bool:
+        return all(cell[key] in values for key, values in self if values)
+
+
+class PublishedBandPowers(Section):
+    dataset: FilePath
+    modes: list[PositiveFloat]
+
+
 class SmicaRun(Run):
     FREE_KEYS = (*Run.FREE_KEYS, "output")
 
     calibration_realizations: Annotated[Count, Field(ge=10)] = 400
-    patch: Patch
+    patch: Patch | None = None
+    band_powers: PublishedBandPowers | None = None
     cmb: Cmb = Cmb()
     instrument: Instrument | None = None
     fit: Fit = Fit()
     output: Output = Output()
+    skip: list[Skip] = []
     channel: Annotated[list[ChannelTable], Field(max_length=64)] = []
 
     @property
@@ -185,13 +237,21 @@ class SmicaRun(Run):
 
     @model_validator(mode="after")
     def _one_instrument_and_one_sky(self) -> Self:
+        if self.band_powers:
+            if self.channel or self.instrument or self.sky or self.patch or self.output.observed_maps:
+                raise ValueError(
+                    "band_powers brings its own channels and sky; remove the tables that describe maps"
+                )
+            return self
+        if self.patch is None:
+            raise ValueError("patch is missing; add a [patch] table with hits, or with a scan")
         if bool(self.channel) == bool(self.instrument):
             raise ValueError("give either [[channel]] tables or instrument.bands")
         given = [files for files in (self.observed, self.foregrounds) if files]
         if len(given) + bool(self.sky) != 1 or any(len(files) < len(self.channel) for files in given):
             raise ValueError("give one sky: map in every channel, foreground in every channel, or sky.name")
-        if self.observed and self.output.observed_maps:
-            raise ValueError("output.observed_maps is for simulation studies; remove it")
+        if self.observed and (self.output.observed_maps or self.skip):
+            raise ValueError("output.observed_maps and skip are for simulation studies; remove them")
         if max(self.output.observed_maps, default=0) >= self.realizations:
             raise ValueError("output.observed_maps counts from 0; keep it under realizations")
         return self
@@ -228,10 +288,23 @@ class Mask(FileDetails):
         details = self.model_dump(include=set(FileDetails.model_fields))
         return MapFile(file=self.file, **details) if self.file else None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_file_table(cls, table: Any) -> Any:
+        return (
+            {**table, **table["file"]}
+            if isinstance(table, dict) and isinstance(table.get("file"), dict)
+            else table
+        )
+
     @model_validator(mode="after")
     def _one_description(self) -> Self:
         if (self.file is None) == (self.latitude_deg is None):
             raise ValueError("give either file or latitude_deg")
+        if self.file is None and (details := self.model_fields_set & set(FileDetails.model_fields)):
+            raise ValueError(
+                f"latitude_deg is a Galactic cut, with no file to describe; remove {details.pop()}"
+            )
         return self
 
 
@@ -269,6 +342,8 @@ class BiposhRun(Run):
     def _one_sky(self) -> Self:
         if bool(self.data.splits) == bool(self.sky):
             raise ValueError("give either data.splits, or sky.name to simulate them")
+        if self.sky and len(self.sky.name) * len(self.sky.seed) > 1:
+            raise ValueError("BipoSH takes one sky; give a single sky.name and sky.seed")
         return self
 
 

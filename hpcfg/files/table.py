@@ -18,7 +18,7 @@ from astropy.utils.exceptions import AstropyWarning
 from hpcfg.arrays import Array, FloatArray
 from hpcfg.errors import InputError
 
-BLANK_ABOVE = 1e29  # UNSEEN is -1.6375e30, give or take its rounding
+BLANK_ABOVE = 1e19  # UNSEEN is -1.6375e30, and NumPy's masked arrays fill with 1e20
 MAX_NSIDE = 8192
 
 
@@ -91,7 +91,7 @@ def _fits_table(path: Path, hdus: fits.HDUList, ordering: str | None) -> Table:
         raise InputError(f'{path} does not state its ORDERING; give it as {{file = ..., ordering = "ring"}}')
     if stated and ordering and stated != ordering:
         raise InputError(f"{path} has ORDERING = {stated}, but was given as {ordering}; correct one of them")
-    units = {column.name: column.unit or "" for column in table.columns}
+    units = {column.name: column.unit or str(header.get("BUNIT", "")) for column in table.columns}
     index = next((name for name in units if squashed(name) == "PIXEL"), None)
     pixels = None if index is None else table.data[index].ravel()
     units.pop(index, None)

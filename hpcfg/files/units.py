@@ -7,9 +7,12 @@ from hpcfg.errors import InputError
 
 EXAMPLES = "uK_CMB, K_CMB, uK_RJ or MJy/sr"
 
-_TEMPERATURE = re.compile(r"(n|u|mu|micro|m|milli|)k(?:elvin)?(cmb|thermodynamic|rj|antenna|)2?")
+_TEMPERATURE = re.compile(r"(n|u|mu|micro|m|milli|)k(?:elvin)?2?(cmb|thermodynamic|rj|antenna|)2?")
 _INTENSITY = re.compile(r"(m|k|)jy(?:sr|sr1)2?")
+_INVERSE = re.compile(r"^\W*1\s*/|-\s*2")
 _MICROKELVIN = {"n": 1e-3, "u": 1, "mu": 1, "micro": 1, "m": 1e3, "milli": 1e3, "": 1e6}
+_KINDS: dict[str, Literal["cmb", "rj"]] = {"cmb": "cmb", "thermodynamic": "cmb", "rj": "rj", "antenna": "rj"}
+_BARE_KELVIN = [{None, "cmb"}, {None, "rj"}]
 _MEGAJANSKY = {"m": 1, "k": 1e-3, "": 1e-6}
 
 
@@ -17,12 +20,17 @@ class Unit(NamedTuple):
     """A multiple of uK_CMB, uK_RJ or MJy/sr."""
 
     scale: float
-    kind: Literal["cmb", "rj", "intensity"]
+    kind: Literal["cmb", "rj", "intensity"] | None  # None for a bare kelvin, which is CMB unless told otherwise
+
+    def agrees_with(self, other: "Unit") -> bool:
+        return self.scale == other.scale and (
+            self.kind == other.kind or {self.kind, other.kind} in _BARE_KELVIN
+        )
 
     def in_uk_cmb(self, frequency_ghz: float | None) -> float:
-        from hpcfg.sky import emission  # astropy is slow to import, and run files need only the parser
+        from hpcfg.sky import emission  # SciPy is slow to import, and run files need only the parser
 
-        if self.kind == "cmb":
+        if self.kind in ("cmb", None):
             return self.scale
         if frequency_ghz is None:
             raise InputError("converting from RJ or MJy/sr needs the map's frequency; give frequency_ghz")
@@ -31,10 +39,12 @@ class Unit(NamedTuple):
 
 
 def parse_unit(text: str) -> Unit | None:
-    """None for anything that is no brightness. A square reads as its root; a bare kelvin is thermodynamic."""
+    """None for anything that is no brightness. A square reads as its root."""
+    if _INVERSE.search(text):
+        return None
     letters = re.sub(r"[^a-z0-9]", "", re.sub("[\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}]", "u", text).lower())
     if match := _TEMPERATURE.fullmatch(letters):
-        return Unit(_MICROKELVIN[match[1]], "rj" if match[2] in ("rj", "antenna") else "cmb")
+        return Unit(_MICROKELVIN[match[1]], _KINDS.get(match[2]))
     if match := _INTENSITY.fullmatch(letters):
         return Unit(_MEGAJANSKY[match[1]], "intensity")
     return None

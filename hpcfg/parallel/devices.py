@@ -11,6 +11,9 @@ from pathlib import Path
 from hpcfg.errors import InputError
 from hpcfg.parallel.world import World
 
+# Lets XLA compile a whole chain into one CPU kernel, which halves its time.
+WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+
 
 @dataclass(frozen=True)
 class Share:
@@ -71,6 +74,7 @@ def start_jax(share: Share, compilation_cache: Path) -> None:
     """Point JAX at the rank's device."""
     import jax
 
+    os.environ["XLA_FLAGS"] = f"{WHOLE_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
     jax.config.update("jax_platforms", "cpu" if share.gpu is None else "cuda,cpu")
     jax.config.update("jax_compilation_cache_dir", str(compilation_cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -4,7 +4,7 @@ from typing import Any
 
 import h5py
 
-from hpcfg.report.page import Page, Picture, number
+from hpcfg.report.page import Page, Picture, Table, number
 from hpcfg.report.sky_plots import Panel, Scale, sky_figure
 
 LEAD = "P"
@@ -28,7 +28,7 @@ def biposh_page(results: h5py.File, summary: dict[str, Any]) -> Page:
         pictures.append(Picture(sky_figure(panels, summary["coordinates"]), caption))
     rows = [_row(kind, summary["estimators"][kind]) for kind in kinds]
     caption = "r_eff is the r whose B modes would have the same local power as the foreground has at 150 GHz."
-    return Page("Where is the foreground?", _verdict(summary), rows, caption, pictures)
+    return Page("Where is the foreground?", _verdict(summary), [Table(rows, caption)], pictures)
 
 
 def _verdict(summary: dict[str, Any]) -> list[str]:

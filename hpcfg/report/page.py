@@ -20,11 +20,16 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Table:
+    rows: list[dict[str, str]]  # by column heading
+    caption: str
+
+
+@dataclass(frozen=True)
 class Page:
     title: str
     verdict: list[str]
-    table: list[dict[str, str]]  # rows, by column heading
-    table_caption: str
+    tables: list[Table]
     pictures: list[Picture]
 
 

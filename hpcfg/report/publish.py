@@ -17,12 +17,16 @@ PAGES = {"smica": smica_page, "biposh": biposh_page}
 
 
 def publish(folder: Path) -> str:
-    """Write summary.json, run.toml, maps/ and report.html. Returns the verdict, for the terminal."""
+    """Write summary.json, run.toml, maps/, sacc/ and report.html. Returns the verdict, for the terminal."""
     with open_results(folder) as results:
         summary, run = read_json(results, "summary"), read_text(results, "run")
         _write_text(folder / "summary.json", read_text(results, "summary") + "\n")
         _write_text(folder / "run.toml", run)
         _write_maps(folder / "maps", results, summary)
+        if "data" in results:
+            from hpcfg.report.sacc_export import write_sacc
+
+            write_sacc(folder / "sacc", results)
         page = PAGES[summary["campaign"]](results, summary)
         source = files("hpcfg.report").joinpath("page.html").read_text(encoding="utf-8")
         template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
@@ -39,7 +43,8 @@ def _write_text(path: Path, text: str) -> None:
 def _write_maps(folder: Path, results: h5py.File, summary: dict[str, Any]) -> None:
     paths: list[str] = []
     results.visit(paths.append)
-    cards = {"SKY": summary["sky"], "CREATOR": f"hpcfg {read_json(results, 'versions')['hpcfg']}"}
+    creator = f"hpcfg {read_json(results, 'versions')['hpcfg']}"
+    skies = {cell["name"]: cell["sky_description"] for cell in summary.get("cells", [])}
     for path in paths:
         if isinstance(results[path], h5py.Dataset) and (quantity := quantity_at(path)).is_map:
             *_, owner, name = path.split("/")
@@ -49,5 +54,9 @@ def _write_maps(folder: Path, results: h5py.File, summary: dict[str, Any]) -> No
                     {name.upper(): results[path][()]},
                     units=quantity.units or "1",
                     frame=summary["coordinates"],
-                    cards={**cards, "CONTENT": quantity.meaning},
+                    cards={
+                        "SKY": skies.get(owner, summary["sky"]),
+                        "CREATOR": creator,
+                        "CONTENT": quantity.meaning,
+                    },
                 )

@@ -22,8 +22,8 @@ class Panel(NamedTuple):
     scale: Scale = "linear"
 
 
-def sky_figure(panels: Sequence[Panel], frame: str | None) -> Figure:
-    """Two panels to a row, all showing the part of the sky that the first one covers."""
+def sky_figure(panels: Sequence[Panel], frame: str | None, columns: int = 2) -> Figure:
+    """Panels that all show the part of the sky that the first one covers."""
     nside = hp.get_nside(panels[0].values)
     longitude, latitude = hp.pix2ang(nside, np.flatnonzero(np.isfinite(panels[0].values)), lonlat=True)
     middle = np.degrees(np.angle(np.exp(1j * np.radians(longitude)).mean()))
@@ -36,8 +36,8 @@ def sky_figure(panels: Sequence[Panel], frame: str | None) -> Figure:
     pixels = hp.ang2pix(nside, *np.meshgrid(x, y), lonlat=True)
     names = AXIS_NAMES.get(frame or "", ("longitude", "latitude"))
 
-    rows, columns = -(-len(panels) // 2), min(len(panels), 2)
-    figure = Figure((5 * columns, 3.3 * rows), layout="constrained")
+    rows, columns = -(-len(panels) // columns), min(len(panels), columns)
+    figure = Figure((min(5 * columns, 11), 3.3 * rows), layout="constrained")
     for position, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, position, projection="mollweide" if whole_sky else None)
         image, (norm, colours) = panel.values[pixels], _colours(panel)

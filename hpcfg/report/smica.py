@@ -1,102 +1,105 @@
 """The report of a SMICA campaign."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import numpy as np
-from matplotlib.figure import Figure
 
-from hpcfg.report.page import Page, Picture, number
+from hpcfg.report import smica_figures as figures
+from hpcfg.report.page import Page, Picture, Table, number
 from hpcfg.report.sky_plots import Panel, sky_figure
+from hpcfg.report.smica_figures import MILLI
+from hpcfg.report.smica_verdict import Summary, model_label, verdict
 
-MILLI = 1e3
-ALARM_SIGMA = 3
-POOR_FIT_P = 0.02
+MOST_PANELS = 4
 
 
-def smica_page(results: h5py.File, summary: dict[str, Any]) -> Page:
-    cells, frame = summary["cells"], summary["coordinates"]
-    verdict = [_cell_verdict(cell, summary["realizations"]) for cell in cells]
-    caption = "Each cell's posteriors, averaged over realizations. Dashed lines mark the input r."
-    pictures = [Picture(_posteriors(results, cells), caption)]
-    if "data" in summary:
-        verdict = [*_data_verdict(summary["data"]), *verdict]
-        cleaned = sky_figure([Panel(results["data/cmb"][()], "cleaned B [μK]", "signed")], frame)
+def smica_page(results: h5py.File, summary: Summary) -> Page:
+    cells, tables, pictures = summary["cells"], [], []
+    if data := summary.get("data"):
+        rows = [
+            {
+                "model": model_label(each),
+                "MAP r": number(each["r_map"]),
+                "Fisher σ": number(each["sigma_fisher"], ".2g"),
+            }
+            for each in data["models"]
+        ]
+        tables.append(Table(rows, "The data under each foreground model, with its number of components."))
+        pictures.append(Picture(figures.data_posterior(results, data), "The posterior of r from the data."))
+    if "data/cmb" in results:
+        cleaned = sky_figure(
+            [Panel(results["data/cmb"][()], "cleaned B [μK]", "signed")], summary["coordinates"]
+        )
         pictures.append(Picture(cleaned, "The cleaned CMB B map of the data, within the fitted multipoles."))
-    for cell in cells:
+    for r in dict.fromkeys(cell["r_true"] for cell in cells):
+        caption = (
+            f"Simulations of r = {r:g}. r, scatter and σ are in units of 10⁻³. Coverage is that of the "
+            "posterior's and the profile's 68% intervals. Extended fits ran longer chains; failed ones still "
+            "did not converge."
+        )
+        tables.append(Table([_row(cell) for cell in cells if cell["r_true"] == r], caption))
+    if cells:
+        pictures += _study_pictures(results, summary)
+    return Page("What is r?", verdict(summary), tables, pictures)
+
+
+def _study_pictures(results: h5py.File, summary: Summary) -> Iterator[Picture]:
+    cells, frame, count = summary["cells"], summary["coordinates"], summary["realizations"]
+    caption = "Each cell's posteriors, averaged over realizations. Grey lines mark the input r."
+    yield Picture(figures.posteriors(results, cells), caption)
+
+    window = np.where(results["window"][()] > 0, results["window"], np.nan)
+    yield Picture(sky_figure([Panel(window, "window", "from zero")], frame), "The weight of each pixel.")
+    bands = list(dict.fromkeys(cell["bands"] for cell in cells))
+    yield Picture(
+        figures.noise_curves(results, bands), "Calibrated noise with the beams removed, beside the CMB."
+    )
+    example = zip(results["example/b_maps"], results["example/frequencies"], strict=True)
+    panels = [Panel(values, f"B at {frequency:g} GHz [μK]", "signed") for values, frequency in example]
+    source = "The observed B maps" if "data" in summary else f"One realization of {cells[-1]['name']}"
+    yield Picture(sky_figure(panels, frame, columns=3), f"{source}, within the fitted multipoles.")
+
+    # The rest show the first band configuration at the first r: each sky, then each model on the last sky.
+    first = _like(cells, cells[0], "bands", "r_true", "sky_seed")
+    skies = list({cell["sky"]: cell for cell in first}.values())[:MOST_PANELS]
+    models = _like(first, first[-1], "sky")[-MOST_PANELS:]
+    caption = "Eigenvalues of the mean band powers. Each one that stands above 1 calls for a component."
+    yield Picture(figures.eigenvalues(results, skies, count), caption)
+    scatter = "Lines are medians over realizations, and bands hold 68% of them."
+    caption = f"The fitted components of {models[-1]['name']}. {scatter}"
+    yield Picture(figures.components(results, models[-1], count), caption)
+    caption = f"Input minus fitted foreground power on the {models[-1]['sky']} sky. {scatter}"
+    yield Picture(figures.residuals(results, models, count), caption)
+    for cell in models:
         group = results["cells"][cell["name"]]
         panels = [
             Panel(group["bias"][()], "bias [μK]", "signed"),
             Panel(group["variance"][()], "variance [μK²]", "from zero"),
         ]
         caption = f"{cell['name']}: mean and variance of the cleaned CMB B map minus the input one."
-        pictures.append(Picture(sky_figure(panels, frame), caption))
-    caption = "r, scatter and σ are in units of 10⁻³. Coverage is that of central 68% intervals."
-    return Page("What is r?", verdict, [_row(cell) for cell in cells], caption, pictures)
+        yield Picture(sky_figure(panels, frame), caption)
 
 
-def _data_verdict(data: dict[str, Any]) -> list[str]:
-    if data["r_95"] is None:
-        limit = "Too few draws have r >= 0 for an upper limit: check the noise depths and a_lens."
-    else:
-        limit = f"r < {data['r_95']:.3g} at 95%, for a flat prior on r >= 0."
-    sentences = [f"The data give r = {data['r']:.3g} ± {data['sigma']:.2g}. {limit}"]
-    if not data["converged"]:
-        sentences.append(
-            "The fit to the data did NOT converge, so do not quote it. Raise fit.draws or lower fit.n_fg."
-        )
-    if (p_value := data["chi2_p_value"]) is not None:
-        quality = "poor: check the noise, beams and units" if p_value < POOR_FIT_P else "not rejected"
-        sentences.append(
-            f"χ² is {data['chi2']:.0f} for {data['dof']} degrees of freedom, with p = {p_value:.2f} among the "
-            f"simulations, so the fit is {quality}. χ² is blind to a bias from further foregrounds."
-        )
-    return sentences
-
-
-def _cell_verdict(cell: dict[str, Any], realizations: int) -> str:
-    # A posterior of power is skewed upwards, so that its peak is the fairer test of bias.
-    offset = (cell["r_map_mean"] - cell["r_true"]) / cell["r_mean_error"]
-    ratio = cell["r_scatter"] / cell["sigma_mean"]
-    errors_hold = abs(ratio - 1) * np.sqrt(2 * (realizations - 1)) < ALARM_SIGMA
-    return (
-        f"{cell['name']}: simulations of r = {cell['r_true']:g} return {cell['r_mean']:.3g}, with σ = "
-        f"{cell['sigma_mean']:.2g} each. "
-        + ("No bias is detected" if abs(offset) < ALARM_SIGMA else "r is BIASED")
-        + f" (the mean MAP is {offset:+.1f} standard errors off), and the scatter "
-        + ("agrees" if errors_hold else "does NOT agree")
-        + f" with σ (ratio {ratio:.2f})."
-        + (f" {cell['unconverged']} fits did NOT converge, and are included." if cell["unconverged"] else "")
-    )
+def _like(cells: list[Summary], example: Summary, *keys: str) -> list[Summary]:
+    return [cell for cell in cells if all(cell[key] == example[key] for key in keys)]
 
 
 def _row(cell: dict[str, Any]) -> dict[str, str]:
+    low, high = np.multiply(cell["profile_68_mean"], MILLI)
     return {
-        "cell": cell["name"],
-        "input r": number(cell["r_true"], "g", MILLI),
+        "sky": cell["sky"] + (f" {cell['sky_seed']}" if cell["sky_seed"] else ""),
+        "bands": cell["bands"],
+        "model": model_label(cell) + (f" ({cell['n_fg_mean']:.1f})" if cell["n_fg"] == "auto" else ""),
         "mean r": f"{cell['r_mean'] * MILLI:.2f} ± {cell['r_mean_error'] * MILLI:.2f}",
         "mean MAP": number(cell["r_map_mean"], ".2f", MILLI),
         "scatter": number(cell["r_scatter"], ".2f", MILLI),
         "σ": number(cell["sigma_mean"], ".2f", MILLI),
         "Fisher σ": number(cell["sigma_fisher_mean"], ".2f", MILLI),
-        "coverage": number(cell["coverage_68"], ".0%"),
+        "mean profile": f"{low:.2f} to {high:.2f}",
+        "coverage": f"{cell['coverage_68']:.0%}, {cell['profile_coverage_68']:.0%}",
         "χ²/dof": number(cell["chi2_per_dof"], ".2f"),
         "least ESS": number(cell["ess_min"], ".0f"),
-        "unconverged": str(cell["unconverged"]),
+        "extended, failed": f"{cell['extended']}, {cell['unconverged']}",
     }
-
-
-def _posteriors(results: h5py.File, cells: list[dict[str, Any]]) -> Figure:
-    figure = Figure((10, 4), layout="constrained")
-    axes = figure.add_subplot(xlabel="r [10⁻³]", ylabel="posterior density [per 10⁻³]")
-    for cell in cells:
-        group = results["cells"][cell["name"]]
-        edges, density = group["r_edges"][()] * MILLI, group["stacked_posterior"][()] / MILLI
-        (line,) = axes.plot((edges[1:] + edges[:-1]) / 2, density, label=cell["name"])
-        axes.axvline(cell["r_true"] * MILLI, color=line.get_color(), linestyle="--", linewidth=1)
-    if "data" in results:
-        draws = results["data/r_draws"][()].ravel() * MILLI
-        axes.hist(draws, 40, density=True, color="black", alpha=0.3, label="the data")
-    axes.set_ylim(bottom=0)
-    axes.legend(frameon=False)
-    return figure

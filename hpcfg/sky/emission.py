@@ -1,25 +1,38 @@
-"""Brightness units and emission laws at a single frequency."""
+"""Brightness units and emission laws. The laws take NumPy or JAX arrays."""
 
-from astropy import units as u
-from astropy.modeling.physical_models import BlackBody
+from typing import Any
 
-T_CMB = 2.7255 * u.K
+import numpy as np
+from scipy import constants
+
+from hpcfg.arrays import FloatArray
+
+T_CMB_K = 2.7255
+KELVIN_PER_GHZ = 1e9 * constants.h / constants.k
 
 
-def uk_cmb_per_mjy_sr(frequency_ghz: float) -> float:
-    """The thermodynamic temperature of 1 MJy/sr."""
-    equivalence = u.thermodynamic_temperature(frequency_ghz * u.GHz, T_CMB)
-    return float((u.MJy / u.sr).to(u.uK, equivalencies=equivalence))
+def rj_per_cmb(frequency_ghz: FloatArray | float) -> FloatArray:
+    """The Rayleigh-Jeans temperature of a unit of thermodynamic temperature."""
+    x = KELVIN_PER_GHZ * np.asarray(frequency_ghz) / T_CMB_K
+    return x**2 * np.exp(-x) / np.expm1(-x) ** 2
 
 
 def cmb_per_rj(frequency_ghz: float) -> float:
-    """The thermodynamic temperature of a unit of Rayleigh-Jeans temperature."""
-    intensity = u.uK.to(u.MJy / u.sr, equivalencies=u.brightness_temperature(frequency_ghz * u.GHz))
-    return float(intensity) * uk_cmb_per_mjy_sr(frequency_ghz)
+    return float(1 / rj_per_cmb(frequency_ghz))
+
+
+def uk_cmb_per_mjy_sr(frequency_ghz: float) -> float:
+    """The thermodynamic temperature of 1 MJy/sr, which is 1e-20 W/m^2/Hz/sr."""
+    kelvin_rj = 1e-20 * constants.c**2 / (2 * constants.k * (1e9 * frequency_ghz) ** 2)
+    return 1e6 * kelvin_rj * cmb_per_rj(frequency_ghz)
+
+
+def modified_black_body(frequency_ghz: Any, beta: Any, temperature_k: Any) -> Any:
+    """In RJ temperature, up to a constant."""
+    return frequency_ghz ** (beta + 1) / (np.e ** (KELVIN_PER_GHZ * frequency_ghz / temperature_k) - 1)
 
 
 def dust_scaling(from_ghz: float, to_ghz: float, *, beta: float, temperature_k: float) -> float:
     """The factor that takes a modified black body, in uK_CMB, from one frequency to another."""
-    planck = BlackBody(temperature_k * u.K)
-    before, after = (f**beta * planck(f * u.GHz).value * uk_cmb_per_mjy_sr(f) for f in (from_ghz, to_ghz))
+    before, after = (modified_black_body(f, beta, temperature_k) * cmb_per_rj(f) for f in (from_ghz, to_ghz))
     return float(after / before)

@@ -1,114 +1,115 @@
-"""The built-in sky: generated dust and synchrotron templates, scaled by PySM's emission models.
+"""Foreground skies as PySM models: its own presets, or the built-in ones, which need no download."""
 
-It needs no download. It has the Galaxy's amplitudes, slopes and patchiness, but not its real features.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
-import healpy as hp
 import numpy as np
 
-from hpcfg.arrays import ComplexArray, FloatArray
+from hpcfg.arrays import FloatArray
+from hpcfg.sky.bandpass import Bandpass
 from hpcfg.sky.emission import cmb_per_rj
 from hpcfg.sky.streams import Streams
-from hpcfg.sphere.alm import alm_size, filter_alm
+from hpcfg.sky.templates import DUST, SYNCHROTRON, Parameter, envelope, polarization_lmax, unit_alm
+from hpcfg.sphere.alm import alm_size
 from hpcfg.sphere.grid import HealpixGrid
-from hpcfg.sphere.masks import directions
 
 SKY_REVISION = 1  # part of the cache key: raise it with any change that alters the maps
-PIVOT_ELL = 80
-BICEP_CENTRE, BICEP_RADIUS_DEG = (316.1, -58.3), 14.0  # Galactic longitude and latitude
-PATCHINESS = 0.35  # scatter of the log amplitude about the latitude profile
-PATCH_LMAX = 24
 DUST_SYNCHROTRON_CORRELATION = 0.2
-DUST_INDEX, DUST_TEMPERATURE_K, SYNCHROTRON_INDEX = 1.48, 19.6, -3.1
+# Spinning dust as a log-normal law about its peak, with the polarization pattern of the thermal dust.
+AME_PEAK_GHZ, AME_LOG_WIDTH = 22.8, 0.55
+AME_OVER_DUST = 0.7  # in RJ intensity, against the dust at 353 GHz
+DUST_POLARIZATION = 0.1
 
 
 @dataclass(frozen=True)
-class Template:
-    """The spectrum of a component in the BICEP patch, as PySM's d9 and s5 have it."""
-
-    frequency_ghz: float
-    bb_uk2: float  # D_ell at PIVOT_ELL, in uK_CMB^2
-    ee_over_bb: float
-    slopes: tuple[float, float]  # of D_ell, for EE and BB
-
-    def spectrum(self, lmax: int) -> FloatArray:
-        """C_ell [(EE, BB), ell]."""
-        ell = np.arange(2, lmax + 1)
-        d_ell = self.bb_uk2 * np.array([[self.ee_over_bb], [1]]) * (ell / PIVOT_ELL) ** np.c_[list(self.slopes)]
-        return np.pad(2 * np.pi * d_ell / (ell * (ell + 1)), [(0, 0), (2, 0)])
+class Recipe:
+    dust_index: Parameter
+    dust_temperature_k: Parameter
+    synchrotron_index: Parameter
+    curvature: Parameter
+    dust_layers: int = 1  # each with its own polarization, index and temperature
+    ame_polarization: float = 0.0
 
 
-DUST = Template(353, 9.0, 2.0, (-0.42, -0.54))
-SYNCHROTRON = Template(23, 2.2, 3.0, (-0.84, -0.76))
+# The dust index's ripples give the BB correlation between 217 and 353 GHz of PySM's d10 and d12. Its
+# gradient brings the whole scatter up to their 0.1 to 0.2.
+_TEMPERATURE, _SYNCHROTRON_INDEX = Parameter(19.4, 1.3, -0.47), Parameter(-3.1, 0.10, -0.61)
+BUILT_IN = {
+    "low": Recipe(Parameter(1.48), Parameter(19.6), Parameter(-3.1), Parameter(0)),
+    "medium": Recipe(Parameter(1.6, 0.06, 0.04, 0.08), _TEMPERATURE, _SYNCHROTRON_INDEX, Parameter(0)),
+    "high": Recipe(
+        Parameter(1.6, 0.105, 0.04, 0.12),
+        _TEMPERATURE,
+        _SYNCHROTRON_INDEX,
+        curvature=Parameter(-0.052, 0.005, -0.61),
+        dust_layers=6,
+        ame_polarization=0.02,
+    ),
+}
 
 
-def low_sky(frequencies_ghz: Sequence[float], nside: int, streams: Streams) -> Iterator[FloatArray]:
-    """Galactic Q/U in uK_CMB at each frequency: two components whose emission laws are the same everywhere."""
+def built_in_models(recipe: Recipe, nside: int, streams: Streams) -> Iterator[Any]:
+    """PySM models in Galactic coordinates, made one at a time to spare memory."""
     import pysm3
     from pysm3 import units as u
 
-    dust, synchrotron = (qu * u.uK_RJ for qu in templates(nside, streams))
-    unpolarized = np.zeros(12 * nside**2) * u.uK_RJ
-    models = [
-        pysm3.ModifiedBlackBody(
-            map_I=unpolarized,
-            map_Q=dust[0],
-            map_U=dust[1],
-            freq_ref_I=DUST.frequency_ghz * u.GHz,
-            freq_ref_P=DUST.frequency_ghz * u.GHz,
-            map_mbb_index=DUST_INDEX,
-            map_mbb_temperature=DUST_TEMPERATURE_K,
+    grid = HealpixGrid.full(nside)
+
+    def template(qu: FloatArray, frequency_ghz: float) -> dict[str, Any]:
+        maps = {"map_I": 0 * qu[0] * u.uK_RJ, "map_Q": qu[0] * u.uK_RJ, "map_U": qu[1] * u.uK_RJ}
+        return {
+            **maps,
+            "freq_ref_I": frequency_ghz * u.GHz,
+            "freq_ref_P": frequency_ghz * u.GHz,
+            "nside": nside,
+        }
+
+    def power_law(qu: FloatArray, frequency_ghz: float, index: FloatArray, curvature: FloatArray) -> Any:
+        curve = {"spectral_curvature": curvature, "freq_curve": frequency_ghz * u.GHz}
+        return pysm3.CurvedPowerLaw(**template(qu, frequency_ghz), map_pl_index=index, **curve)
+
+    dust_envelope, lmax = envelope(grid, streams.branch("dust", "envelope")), polarization_lmax(grid)
+    all_dust = np.zeros((2, alm_size(lmax)), complex)
+    for layer in (streams.branch("dust", index) for index in range(recipe.dust_layers)):
+        modes = unit_alm(layer, 2, lmax) / np.sqrt(recipe.dust_layers)
+        all_dust = all_dust + modes
+        yield pysm3.ModifiedBlackBody(
+            **template(DUST.polarization(modes, dust_envelope, grid), DUST.frequency_ghz),
+            map_mbb_index=recipe.dust_index.map(grid, layer.branch("index")),
+            map_mbb_temperature=recipe.dust_temperature_k.map(grid, layer.branch("temperature")),
             unit_mbb_temperature=u.K,
-            nside=nside,
-        ),
-        pysm3.PowerLaw(
-            map_I=unpolarized,
-            map_Q=synchrotron[0],
-            map_U=synchrotron[1],
-            freq_ref_I=SYNCHROTRON.frequency_ghz * u.GHz,
-            freq_ref_P=SYNCHROTRON.frequency_ghz * u.GHz,
-            map_pl_index=SYNCHROTRON_INDEX,
-            nside=nside,
-        ),
-    ]
-    for frequency in frequencies_ghz:
-        emission = [model.get_emission(frequency * u.GHz).value[1:] for model in models]
-        yield np.sum(emission, axis=0) * cmb_per_rj(frequency)
-
-
-def templates(nside: int, streams: Streams) -> tuple[FloatArray, FloatArray]:
-    """Dust and synchrotron Q/U in uK_RJ at their own frequencies: Gaussian fields under an envelope."""
-    grid, lmax = HealpixGrid.full(nside), 3 * nside - 1 - PATCH_LMAX
-    dust, own = (_unit_alm(streams.branch(name), 2, lmax) for name in ("dust", "synchrotron"))
-    synchrotron = DUST_SYNCHROTRON_CORRELATION * dust + np.sqrt(1 - DUST_SYNCHROTRON_CORRELATION**2) * own
-
-    def emission(name: str, template: Template, alm: ComplexArray) -> FloatArray:
-        isotropic = grid.synthesize(filter_alm(alm, np.sqrt(template.spectrum(lmax))), spin=2)
-        return (
-            _envelope(grid, streams.branch(name, "envelope")) * isotropic / cmb_per_rj(template.frequency_ghz)
         )
 
-    return emission("dust", DUST, dust), emission("synchrotron", SYNCHROTRON, synchrotron)
+    own, correlation = streams.branch("synchrotron"), DUST_SYNCHROTRON_CORRELATION
+    modes = correlation * all_dust + np.sqrt(1 - correlation**2) * unit_alm(own, 2, lmax)
+    yield power_law(
+        SYNCHROTRON.polarization(modes, envelope(grid, own.branch("envelope")), grid),
+        SYNCHROTRON.frequency_ghz,
+        recipe.synchrotron_index.map(grid, own.branch("index")),
+        recipe.curvature.map(grid, own.branch("curvature")),
+    )
+    if recipe.ame_polarization:
+        ame = DUST.polarization(all_dust, dust_envelope, grid) * AME_OVER_DUST / DUST_POLARIZATION
+        # At its peak in flux, a law has the RJ index -2.
+        index, curvature = np.full((2, ame.shape[1]), [[-2], [-0.5 / AME_LOG_WIDTH**2]])
+        yield power_law(recipe.ame_polarization * ame, AME_PEAK_GHZ, index, curvature)
 
 
-def _unit_alm(streams: Streams, fields: int, lmax: int) -> ComplexArray:
-    """White alm, drawn from low ell to high so that a finer map shows the same sky."""
-    draws = [streams.generator(field).standard_normal(2 * alm_size(lmax)) for field in range(fields)]
-    m, ell = np.triu_indices(lmax + 1)
-    alm = np.array(draws).view(complex)[:, ell * (ell + 1) // 2 + m]
-    return np.where(m == 0, alm.real, alm / np.sqrt(2))
+def preset_model(preset: str, nside: int) -> Any:
+    """One of PySM's own models, whose templates it reads from disk or downloads."""
+    import pysm3
+
+    return pysm3.Sky(nside=nside, preset_strings=[preset])
 
 
-def _envelope(grid: HealpixGrid, streams: Streams) -> FloatArray:
-    """An amplitude that rises to the Galactic plane and is patchy, with unit power in the BICEP patch."""
-    ell = np.arange(PATCH_LMAX + 1)
-    spectrum = (ell >= 2) / (ell + 4.0) ** 2
-    spectrum *= PATCHINESS**2 * 4 * np.pi / np.sum((2 * ell + 1) * spectrum)
-    patches = grid.synthesize(filter_alm(_unit_alm(streams, 1, PATCH_LMAX), np.sqrt(spectrum)))[0]
-    pointing = directions(grid.nside)
-    amplitude = np.exp(patches) / np.hypot(pointing[2], 0.15)
-    in_bicep = hp.ang2vec(*BICEP_CENTRE, lonlat=True) @ pointing > np.cos(np.radians(BICEP_RADIUS_DEG))
-    return amplitude / np.sqrt(np.mean(amplitude[in_bicep] ** 2))
+def emission(model: Any, bandpass: Bandpass) -> FloatArray:
+    """A PySM model's Q/U in uK_CMB."""
+    from pysm3 import units as u
+
+    parts = (
+        weight * cmb_per_rj(frequency) * model.get_emission(frequency * u.GHz).to_value(u.uK_RJ)[1:]
+        for frequency, weight in zip(*bandpass.quadrature(), strict=True)
+    )
+    return reduce(np.add, parts)

@@ -1,20 +1,25 @@
 """Frequency channels, and the CMB-S4 instrument of the SMICA paper."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Bands = Literal["split", "non-split"]
+from hpcfg.names import Bands
+from hpcfg.sky.bandpass import Bandpass
 
 
 @dataclass(frozen=True)
 class Channel:
-    """A single frequency with a Gaussian beam. The depth is that of Q and U where the hits peak."""
+    """A frequency band with a Gaussian beam. The depth is that of Q and U where the hits peak."""
 
     frequency_ghz: float
     fwhm_arcmin: float
     depth_uk_arcmin: float
     ell_knee: float = 0.0
     alpha_knee: float = 0.0
+    bandpass: Bandpass | None = None
+
+    @property
+    def band(self) -> Bandpass:
+        return self.bandpass or Bandpass.at(self.frequency_ghz)
 
 
 _SYNCHROTRON_BANDS = (

@@ -1,11 +1,13 @@
 """The data that SMICA fits."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from hpcfg.arrays import FloatArray
 from hpcfg.errors import InputError
+from hpcfg.sky.bandpass import Bandpass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,28 +20,40 @@ class BandPowers:
     modes: FloatArray  # [bin], the effective number of independent modes
     tensor: FloatArray  # [bin], for r = 1
     lensing: FloatArray  # [bin], what is left after delensing
+    lensing_error: FloatArray | None = (
+        None  # [bin]; if given, the lensing power is fitted with this prior width
+    )
+    bandpasses: Sequence[Bandpass] | None = None  # by channel; else each is a single frequency
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            object.__setattr__(self, field.name, np.asarray(getattr(self, field.name), float))
-        bins, channels = self.modes.size, self.frequencies_ghz.size
-        shapes = {"frequencies_ghz": (channels,), "modes": (bins,), "tensor": (bins,), "lensing": (bins,)}
-        for field in fields(self):
-            values, shape = getattr(self, field.name), shapes.get(field.name, (bins, channels, channels))
+        bins, channels = np.size(self.modes), np.size(self.frequencies_ghz)
+        shapes: dict[str, tuple[int, ...]] = {"frequencies_ghz": (channels,)}
+        shapes |= dict.fromkeys(["covariance", "noise"], (bins, channels, channels))
+        shapes |= dict.fromkeys(["modes", "tensor", "lensing"], (bins,))
+        if self.lensing_error is not None:
+            shapes["lensing_error"] = (bins,)
+        for name, shape in shapes.items():
+            object.__setattr__(self, name, values := np.asarray(getattr(self, name), float))
             if values.shape != shape:
                 raise InputError(
-                    f"{field.name} has shape {values.shape}; {bins} bins of {channels} channels need {shape}"
+                    f"{name} has shape {values.shape}; {bins} bins of {channels} channels need {shape}"
                 )
             if not np.isfinite(values).all():
-                raise InputError(f"{field.name} holds NaN or infinity; leave those bins or channels out")
+                raise InputError(f"{name} holds NaN or infinity; leave those bins or channels out")
         if not (bins and self.modes.min() > 0 and self.tensor.min() > 0 and self.lensing.min() >= 0):
             raise InputError("modes and tensor must be positive in every bin, and lensing not negative")
+        if self.frequencies_ghz.min() <= 0 or len(self.channel_bandpasses) != channels:
+            raise InputError("give every channel a positive frequency, and a bandpass if any has one")
         if np.einsum("qii->qi", self.covariance).min() <= 0:
             raise InputError("covariance has an auto-spectrum that is not positive; add the noise back to it")
         try:
             np.linalg.cholesky(self.noise)
         except np.linalg.LinAlgError:
             raise InputError("noise is not positive definite; give every channel its noise power") from None
+
+    @property
+    def channel_bandpasses(self) -> Sequence[Bandpass]:
+        return self.bandpasses or [Bandpass.at(frequency) for frequency in self.frequencies_ghz]
 
     @property
     def r_floor(self) -> float:

@@ -4,16 +4,17 @@ Band powers are left as the window makes them; the model is taken through the sa
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from hpcfg.arrays import BoolArray, FloatArray
 from hpcfg.sky.cmb import Spectra, draw_cmb
+from hpcfg.sky.instrument import Channel
 from hpcfg.sky.streams import Streams
 from hpcfg.smica.band_powers import BandPowers
-from hpcfg.smica.best_fit import best_fit
+from hpcfg.smica.best_fit import BestFit
 from hpcfg.smica.survey import Survey, deepest
 
 TENSOR, LENSING, LEAKAGE = -3, -2, -1  # the fields that follow the channels' noise
@@ -35,7 +36,7 @@ def calibration_draw(survey: Survey, spectra: Spectra, streams: Streams) -> Floa
 class Calibration:
     """The mean and the scatter of `calibration_draw`, for one choice of channels."""
 
-    frequencies_ghz: FloatArray
+    channels: tuple[Channel, ...]
     noise: FloatArray  # [bin, channel]
     tensor: FloatArray  # [bin], for r = 1
     lensing: FloatArray
@@ -43,6 +44,7 @@ class Calibration:
     # [(CMB, CMB x noise, noise), bin]. Noise has more modes, since it is strongest where the window is low.
     mode_counts: FloatArray
     noise_modes: FloatArray  # of each bin taken alone, which sets the scale of chi^2
+    null: FloatArray  # [draw, bin, channel, channel] of noise and a CMB with no tensors
 
     @classmethod
     def from_draws(cls, draws: FloatArray, survey: Survey, channels: Sequence[int]) -> Self:
@@ -59,8 +61,11 @@ class Calibration:
         for a, b in [(signal, signal), (signal, noise), (noise, noise)]:
             weighted = scatter * np.sqrt(a[:, :, None] * b[:, None])
             variances.append(np.einsum("npij,nqij->pq", weighted, weighted) / (len(draws) - 1))
+        observed = np.eye(power.shape[1])[channels]
+        observed[:, [LENSING, LEAKAGE]] = 1
         return cls(
-            frequencies_ghz=np.array([survey.channels[index].frequency_ghz for index in channels], float),
+            channels=tuple(survey.channels[index] for index in channels),
+            null=observed @ draws @ observed.T,
             noise=power[:, channels],
             tensor=power[:, TENSOR],
             lensing=power[:, LENSING],
@@ -69,21 +74,28 @@ class Calibration:
             noise_modes=1 / np.diag(variances[2]),
         )
 
-    def band_powers(self, covariance: FloatArray, *, n_fg: int) -> BandPowers:
-        """`covariance` with its model, and with the mode counts of its own mix of CMB and noise."""
-        bands = BandPowers(
+    @property
+    def frequencies_ghz(self) -> FloatArray:
+        return np.array([channel.frequency_ghz for channel in self.channels], float)
+
+    def band_powers(self, covariance: FloatArray) -> BandPowers:
+        """`covariance` with its model, and with mode counts between those of CMB and of noise."""
+        return BandPowers(
             frequencies_ghz=self.frequencies_ghz,
+            bandpasses=[channel.band for channel in self.channels],
             covariance=covariance,
-            noise=self.noise[:, :, None] * np.eye(self.frequencies_ghz.size),
+            noise=self.noise[:, :, None] * np.eye(len(self.channels)),
             modes=self.mode_counts[1],
             tensor=self.tensor,
             lensing=self.lensing + self.leakage,
         )
-        best = best_fit(bands, n_fg=n_fg)
-        cmb = bands.cmb(best.r)
+
+    def modes_of(self, best: BestFit) -> FloatArray:
+        """The mode counts of a fit's own mix of CMB and noise."""
+        cmb = best.peak.bands.cmb(best.r)
         share = cmb / (cmb + np.sum(best.cmb_weights**2 * self.noise, axis=1))
         variance_shares = np.array([share**2, 2 * share * (1 - share), (1 - share) ** 2])
-        return replace(bands, modes=1 / np.sum(variance_shares / self.mode_counts, axis=0))
+        return 1 / np.sum(variance_shares / self.mode_counts, axis=0)
 
 
 def _independent_modes(covariance: FloatArray, coupled: BoolArray) -> FloatArray:

@@ -1,21 +1,35 @@
-"""The Wishart likelihood of r and the mixing matrix, with the foregrounds' spectra integrated out.
+"""The Wishart likelihood that every model shares, with the brightest spectra integrated out.
 
-With M the covariance of noise and CMB, A the mixing matrix and C the data, each bin contributes
+With M the covariance of everything else, A the columns whose spectra are free and C the data, a bin gives
 
     -2 ln L / modes = tr(M^-1 C) + ln det M - tr T + ln det T,    T = (A' M^-1 A)^-1 A' M^-1 C M^-1 A.
 
-That is both the profile over the spectra and their marginal under a Jeffreys prior.
+That is both the profile over those spectra and their marginal under a Jeffreys prior.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from hpcfg.arrays import FloatArray
 from hpcfg.smica.band_powers import BandPowers
+
+Tensor = Any  # a NumPy or a JAX array
+
+
+class Components(NamedTuple):
+    """A sky at one point of a model. Columns are [channel], or [bin, channel] if given; powers are [bin]."""
+
+    given: tuple[tuple[Tensor, Tensor], ...] = ()  # columns with their powers, the CMB first
+    free: tuple[Tensor, ...] = ()  # columns with free spectra and cross-spectra
+    # Columns that count only outside the span of the free ones. Each comes with the log of the factor by
+    # which it raises the variance in its direction, so that its power may be negative.
+    residual: tuple[tuple[Tensor, Tensor], ...] = ()
+
+    def __add__(self, other: Any) -> "Components":
+        return Components(self.given + other.given, self.free + other.free, self.residual + other.residual)
 
 
 class Likelihood(NamedTuple):
@@ -23,37 +37,41 @@ class Likelihood(NamedTuple):
 
     forms: FloatArray  # [2, bin, channel, channel]: N^-1 and N^-1 C N^-1
     modes: FloatArray
-    tensor: FloatArray
-    lensing: FloatArray
 
     @classmethod
     def of(cls, bands: BandPowers) -> Self:
         precision = np.linalg.inv(bands.noise)
-        forms = np.array([precision, precision @ bands.covariance @ precision])
-        return cls(forms, bands.modes, bands.tensor, bands.lensing)
+        return cls(np.array([precision, precision @ bands.covariance @ precision]), bands.modes)
 
-    def log_density(self, r: ArrayLike, mixing: ArrayLike) -> jax.Array:
-        """ln L up to a constant, for `mixing` [channel, component]. Only its span matters."""
-        mixing = jnp.asarray(mixing)
-        columns = jnp.concatenate([jnp.ones_like(mixing[:, :1]), mixing], axis=1)
-        gram, power = _inner(columns.T, _inner(self.forms, columns))
-        # Sherman-Morrison folds the CMB into the noise. A free component is the same step at infinite
-        # power, so the rest is Gaussian elimination on matrices the size of the component count.
-        cmb = r * jnp.asarray(self.tensor) + self.lensing
-        gain = cmb / (1 + cmb * gram[:, 0, 0])
-        deviance = jnp.log1p(cmb * gram[:, 0, 0]) - gain * power[:, 0, 0]
-        gram, power = _eliminate(gram, power, gain)
-        unexplained = power
-        for _ in range(mixing.shape[1]):
+    def log_density(self, sky: Components) -> jax.Array:
+        """ln L up to a constant.
+
+        Sherman-Morrison folds one column at a time into the noise, and a free column is the same step at
+        infinite power. So all is Gaussian elimination on matrices the size of the component count.
+        """
+        in_order = [column for column, _ in sky.given] + list(sky.free) + [column for column, _ in sky.residual]
+        columns = jnp.stack(jnp.broadcast_arrays(*in_order), axis=-1)
+        gram, power = _product(columns.mT, _product(self.forms, columns))
+        deviance = jnp.zeros_like(self.modes)
+        for _, given in sky.given:
+            gain = given / (1 + given * gram[:, 0, 0])
+            deviance += jnp.log1p(given * gram[:, 0, 0]) - gain * power[:, 0, 0]
+            gram, power = _eliminate(gram, power, gain)
+        unexplained = power[:, : len(sky.free), : len(sky.free)]
+        for _ in sky.free:
             deviance += jnp.log(unexplained[:, 0, 0] / gram[:, 0, 0]) - power[:, 0, 0] / gram[:, 0, 0]
             gram, power = _eliminate(gram, power, 1 / gram[:, 0, 0])
             unexplained, _ = _eliminate(unexplained, unexplained, 1 / unexplained[:, 0, 0])
+        for _, log_factor in sky.residual:
+            gain = -jnp.expm1(-log_factor) / gram[:, 0, 0]
+            deviance += log_factor - gain * power[:, 0, 0]
+            gram, power = _eliminate(gram, power, gain)
         return -jnp.sum(self.modes * deviance) / 2
 
 
-def _inner(left: ArrayLike, right: jax.Array) -> jax.Array:
-    # A matrix product that XLA fuses with its neighbours; at these sizes a library call costs more.
-    return jnp.sum(jnp.asarray(left)[..., None] * right[..., None, :, :], axis=-2)
+def _product(left: Tensor, right: jax.Array) -> jax.Array:
+    # XLA fuses this with its neighbours; at these sizes a matrix library's call costs more.
+    return jnp.sum(left[..., None] * right[..., None, :, :], axis=-2)
 
 
 def _eliminate(gram: jax.Array, power: jax.Array, gain: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -63,14 +81,35 @@ def _eliminate(gram: jax.Array, power: jax.Array, gain: jax.Array) -> tuple[jax.
     return gram[:, 1:, 1:] - shift[:, :, None] * gram[:, None, 0, 1:], power[:, 1:, 1:] - cross - cross.mT
 
 
-def foreground_spectra(bands: BandPowers, r: float, mixing: FloatArray) -> FloatArray:
-    """The spectra [bin, component, component] that maximize the likelihood at this r and mixing matrix."""
-    background = bands.noise + bands.cmb(r)[:, None, None]
-    weighted = np.linalg.solve(background, mixing)
-    unmix = np.linalg.solve(mixing.T @ weighted, weighted.mT)
-    return unmix @ (bands.covariance - background) @ unmix.mT
+class Decomposition(NamedTuple):
+    """A sky with every spectrum filled in: the free components, the given ones after the CMB, the residual."""
 
+    mixing: FloatArray  # [bin, channel, component]
+    spectra: FloatArray  # [bin, component, component]
+    covariance: FloatArray  # [bin, channel, channel], with CMB and noise
 
-def model_covariance(bands: BandPowers, r: float, mixing: FloatArray) -> FloatArray:
-    """Noise, CMB and the best foreground spectra, as [bin, channel, channel]."""
-    return bands.noise + bands.cmb(r)[:, None, None] + mixing @ foreground_spectra(bands, r, mixing) @ mixing.T
+    @classmethod
+    def of(cls, sky: Components, bands: BandPowers) -> Self:
+        """The free spectra are those that fit `bands` best."""
+        shape = bands.noise.shape[:2]
+
+        def outer(column: FloatArray, power: FloatArray) -> FloatArray:
+            return power[:, None, None] * column[:, :, None] * column[:, None]
+
+        single = [(np.broadcast_to(column, shape), np.asarray(power)) for column, power in sky.given]
+        covariance = bands.noise + sum(outer(*each) for each in single)
+        free = np.reshape(sky.free, (len(sky.free), shape[1])).T
+        weighted = np.linalg.solve(covariance, free)
+        unmix = np.linalg.solve(free.T @ weighted, weighted.mT)
+        free_spectra = unmix @ (bands.covariance - covariance) @ unmix.mT
+        for column, log_factor in sky.residual:
+            outside = (np.eye(shape[1]) - free @ unmix) @ np.asarray(column)
+            precision = np.sum(outside * np.linalg.solve(covariance, outside[..., None])[..., 0], axis=1)
+            single.append((outside, np.expm1(np.asarray(log_factor)) / precision))
+            covariance = covariance + outer(*single[-1])
+        columns = [np.broadcast_to(column, shape) for column in free.T] + [column for column, _ in single[1:]]
+        spectra = np.zeros((shape[0], len(columns), len(columns)))
+        spectra[:, : len(free.T), : len(free.T)] = free_spectra
+        for index, (_, power) in enumerate(single[1:], len(free.T)):
+            spectra[:, index, index] = power
+        return cls(np.stack(columns, axis=-1), spectra, covariance + free @ free_spectra @ free.T)

@@ -1,7 +1,6 @@
-"""The posterior of r under the blind model, with the diagnostics that say whether to trust it."""
+"""The posterior of r, with the diagnostics that say whether to trust it."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -10,85 +9,80 @@ import numpy as np
 
 from hpcfg.arrays import FloatArray
 from hpcfg.errors import InputError
+from hpcfg.names import DEFAULT_MODEL, ModelName
 from hpcfg.smica.band_powers import BandPowers
 from hpcfg.smica.best_fit import BestFit, best_fit
-from hpcfg.smica.chart import Chart
+from hpcfg.smica.counting import count_components
 from hpcfg.smica.likelihood import Likelihood
-from hpcfg.smica.sampler import Chain, sample_chain
-
-MAX_R_HAT = 1.02
-MIN_ESS = 400
-MAX_DIVERGENT_FRACTION = 0.01
+from hpcfg.smica.models.blind import Faint
+from hpcfg.smica.models.model import Model
+from hpcfg.smica.peak import Position
+from hpcfg.smica.sampler import Draws, sample
 
 
 @dataclass(frozen=True)
-class Posterior:
+class Posterior(Draws):
     """Draws of r, under a flat prior wherever the CMB's power is positive. That allows some r < 0."""
 
-    r: FloatArray  # [chain, draw]
+    n_fg: int
     best: BestFit
-    ess: float  # of r
-    r_hat: float  # the larger of those of r and of the log posterior
-    divergences: int
-
-    @property
-    def converged(self) -> bool:
-        few_divergences = self.divergences < MAX_DIVERGENT_FRACTION * self.r.size
-        return self.r_hat < MAX_R_HAT and self.ess > MIN_ESS and few_divergences
+    profile_interval: tuple[float, float]  # 68%, from the likelihood alone
 
 
 def fit(
     bands: BandPowers,
     *,
-    model: Literal["blind"] = "blind",
-    n_fg: int = 2,
+    model: ModelName = DEFAULT_MODEL,
+    n_fg: int | Literal["auto"] = 2,
     seed: int = 0,
     chains: int = 4,
-    warmup: int = 100,
+    warmup: int = 200,
     draws: int = 1000,
 ) -> Posterior:
-    """Sample r and the colours of `n_fg` foreground components. `warmup` and `draws` are per chain."""
-    if model != "blind":
-        raise InputError(f"unknown model {model!r}; choose 'blind'")
-    best = best_fit(bands, n_fg=n_fg)
-    target = _Target(Likelihood.of(bands), Chart.around(best.mixing, bands), best.r, best.spread, bands.r_floor)
+    """Sample r and the foregrounds. `warmup` and `draws` are per chain; docs/methods.md has the models."""
+    rng = np.random.default_rng(seed)
+    if n_fg == "auto":
+        if model != "blind":
+            raise InputError('n_fg = "auto" counts blind components; set model = "blind"')
+        n_fg = count_components(bands, rng=rng)
+    best = best_fit(bands, model=model, n_fg=n_fg)
     with jax.enable_x64():
-        r, ess, r_hat, divergences = _sample(target, seed, chains, warmup, draws)
-    return Posterior(np.asarray(r), best, float(ess), float(r_hat), int(divergences))
+        target = _Target.around(best.peak)
+        # The paper's sign-free spectra have walls, which a wide scatter would start behind.
+        starts = rng.standard_normal((chains, target.peak.size)) * (0.01 if model == "paper" else 1)
+        sampled = sample(jax.device_put(target), starts, seed=seed, warmup=warmup, draws=draws)
+        return Posterior(**vars(sampled), n_fg=n_fg, best=best, profile_interval=best.peak.profile_interval())
 
 
 class _Target(NamedTuple):
     """The posterior in Fisher standard deviations from the peak, with a softplus for a wall at `r_floor`."""
 
     likelihood: Likelihood
-    chart: Chart
-    r_peak: float
+    model: Model
+    peak: FloatArray
     spread: FloatArray
     r_floor: float
 
-    def r_and_log_slope(self, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
-        softness = self.spread[0, 0]
-        height = (self.r_peak - self.r_floor) / softness + steps[..., 0]
-        return self.r_floor + softness * jax.nn.softplus(height), jax.nn.log_sigmoid(height)
+    @classmethod
+    def around(cls, peak: Position) -> "_Target":
+        spread, last = peak.spread.copy(), peak.model.parts[-1]
+        if isinstance(last, Faint):
+            # Faint components roam far from the peak, whose correlations would mislead.
+            spread[-last.size :] = np.eye(len(spread))[-last.size :] / np.sqrt(last.stiffness)[:, None]
+        return cls(Likelihood.of(peak.bands), peak.model, peak.point, spread, peak.bands.r_floor)
 
-    def log_density(self, steps: jax.Array) -> jax.Array:
-        r, log_slope = self.r_and_log_slope(steps)
-        tilts = jnp.sum(self.spread[1:] * steps, axis=1)
-        return (
-            self.likelihood.log_density(r, self.chart.mixing(tilts)) + self.chart.log_prior(tilts) + log_slope
-        )
+    def r(self, position: jax.Array) -> jax.Array:
+        return self.r_floor + self._softness * jax.nn.softplus(self._height(position))
 
+    def log_density(self, position: jax.Array) -> jax.Array:
+        point = jnp.sum(self.spread * position, axis=1) + self.peak
+        term = self.model.at(point.at[0].set(self.r(position)))
+        log_prior = term.log_constraint + term.log_volume + jax.nn.log_sigmoid(self._height(position))
+        return self.likelihood.log_density(term.components) + log_prior
 
-@partial(jax.jit, static_argnums=(2, 3, 4))
-def _sample(target: _Target, seed: int, chains: int, warmup: int, draws: int) -> tuple[jax.Array, ...]:
-    from blackjax import diagnostics
+    @property
+    def _softness(self) -> float:
+        return self.spread[0, 0] / 2
 
-    def run(key: jax.Array) -> Chain:
-        start_key, chain_key = jax.random.split(key)
-        start = jax.random.normal(start_key, target.spread.shape[:1])
-        return sample_chain(target.log_density, start, chain_key, warmup=warmup, draws=draws)
-
-    sampled = jax.lax.map(run, jax.random.split(jax.random.key(seed), chains))
-    r, _ = target.r_and_log_slope(sampled.position)
-    r_hat = jax.vmap(diagnostics.rhat)(jnp.array([r, sampled.log_density])).max()
-    return r, diagnostics.effective_sample_size(r), r_hat, sampled.divergent.sum()
+    def _height(self, position: jax.Array) -> jax.Array:
+        return (self.peak[0] - self.r_floor + self.spread[0, 0] * position[..., 0]) / self._softness

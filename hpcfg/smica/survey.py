@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from scipy.special import roots_legendre
 
 from hpcfg.arrays import BoolArray, ComplexArray, FloatArray
 from hpcfg.sky.cmb import Spectra
@@ -81,12 +83,30 @@ class Survey:
     @cached_property
     def coupled_bins(self) -> BoolArray:
         """The pairs of bins [bin, bin] that lie close enough for the window to correlate them."""
-        alm = self.grid.analyze(self.separation.window[None], self.lmax)
-        ell = np.arange(self.lmax + 1)
-        power = (2 * ell + 1) * binned_covariance(alm, range(self.lmax + 2))[:, 0, 0]
-        reach = 2 * np.sqrt(np.average(ell**2, weights=power))
+        power = self._window_power()
+        reach = 2 * np.sqrt(np.average(np.arange(power.size) ** 2, weights=power))
         gap = np.subtract.outer(self.edges[:-1], self.edges[1:]) + 1
         return np.maximum(gap, gap.T) <= reach
+
+    @property
+    def sky_fraction(self) -> float:
+        """The mean of the squared window."""
+        return float(np.sum(self.separation.window**2) / self.grid.kept.size)
+
+    def band_power_windows(self) -> FloatArray:
+        """[bin, ell], from the C_ell of a B map to its band powers. It leaves out what E/B separation does."""
+        power, ell = self._window_power(), np.arange(self.band_limit.size)
+        cosine, weights = roots_legendre(self.lmax + ell.size // 2 + 1)
+        legendre = np.polynomial.legendre.legvander(cosine, ell[-1])
+        # The window multiplies the correlation function by its own.
+        correlation = weights * (legendre[:, : power.size] @ power) / power.sum()
+        coupling = (legendre.T * correlation) @ legendre * (ell + 0.5) * self.band_limit**2
+        return np.array([np.average(coupling[a:b], 0, 2 * ell[a:b] + 1) for a, b in pairwise(self.edges)])
+
+    def _window_power(self) -> FloatArray:
+        """(2 ell + 1) times the window's spectrum."""
+        alm = self.grid.analyze(self.separation.window[None], self.lmax)
+        return (2 * np.arange(self.lmax + 1) + 1) * binned_covariance(alm, range(self.lmax + 2))[:, 0, 0]
 
     def observe(self, alm: ComplexArray, channel: int) -> FloatArray:
         """The noise-free map of the sky `alm` [(E, B), lm]."""
@@ -124,8 +144,7 @@ class Survey:
 
     def band_powers(self, alm: ComplexArray) -> FloatArray:
         """C_ell in uK^2 [bin, field, field] of `alm` [field, lm], per unit of the window's power."""
-        sky_fraction = np.sum(self.separation.window**2) / self.grid.kept.size
-        return binned_covariance(alm, self.edges) / sky_fraction
+        return binned_covariance(alm, self.edges) / self.sky_fraction
 
     def combine(self, alm: ComplexArray, weights: FloatArray) -> ComplexArray:
         """Sum `alm` [field, lm] with `weights` [bin, ..., field]; zero outside the bins."""

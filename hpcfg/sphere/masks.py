@@ -24,6 +24,14 @@ def is_binary(mask: Array) -> bool:
     return bool(np.all((mask == 0) | (mask == mask.max())))
 
 
+def sharp_cuts(mask: FloatArray) -> BoolArray:
+    """The cut pixels beside which a tapered mask jumps to over a half, as it does around source holes."""
+    neighbours = hp.get_all_neighbours(nside_of(mask), np.flatnonzero(mask > 0.5))
+    touched = np.zeros(mask.size, bool)
+    touched[neighbours[neighbours >= 0]] = True
+    return touched & (mask == 0)
+
+
 def edge_distance(kept: BoolArray, limit: float) -> FloatArray:
     """Radians from each pixel to the nearest cut one, and at most `limit`."""
     nside, pixels = nside_of(kept), np.flatnonzero(kept)

@@ -131,7 +131,7 @@ def b_modes(qu: Array, mask: Array, *, lmax: int, method: Method = "pure") -> Co
     if not (np.isfinite(mask).all() and mask.min() >= 0 and mask.max() > 0):
         raise InputError("the mask is empty, negative or not finite; give weights from 0 to 1")
     qu = np.where(mask > 0, qu, 0)
-    if not np.all(np.abs(qu) < 1e29):
+    if not np.all(np.abs(qu) < 1e19):
         raise InputError("qu holds NaN or UNSEEN inside the mask; cut those pixels from the mask")
     if method == "pure":
         if is_binary(mask) and not mask.all():

@@ -1,0 +1,93 @@
+"""Published band powers in the BICEP/Keck dataset format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hpcfg.arrays import FloatArray
+from hpcfg.errors import InputError
+from hpcfg.files.bandpass import read_bandpass
+from hpcfg.sky.bandpass import Bandpass
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The BB part of a dataset, as C_ell in uK^2."""
+
+    bandpasses: list[Bandpass]
+    covariance: FloatArray  # [bin, map, map], noise included
+    noise: FloatArray
+    windows: FloatArray  # [bin, ell]: from C_ell to band powers, for the map of least noise
+
+
+class _Definition:
+    """The `key = value` lines of a .dataset file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        lines = (
+            line.partition("#")[0]
+            for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        )
+        self.values = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
+        fields = dict(zip(self["map_names"].split(), self["map_fields"].split(), strict=False))
+        used = self.values.get("maps_use", "").split() or fields
+        self.maps = [name for name in fields if fields[name] == "B" and name in used]
+
+    def __getitem__(self, key: str) -> str:
+        if key not in self.values:
+            raise InputError(f"{self.path} has no {key}; give a BICEP/Keck .dataset file")
+        return self.values[key]
+
+    @property
+    def window_files(self) -> list[Path]:
+        names = (self["bin_window_files"].replace("%u", str(q + 1)) for q in range(int(self["nbins"])))
+        return [self.path.parent / name for name in names]
+
+    def file(self, key: str) -> Path:
+        return self.path.parent / self[key]
+
+    def matrices(self, path: Path, order_key: str) -> tuple[FloatArray, FloatArray]:
+        """A table's first column, and its BB spectra as [row, map, map]."""
+        table, columns = np.loadtxt(path, ndmin=2), {}
+        for column, name in enumerate(self[order_key].split(), 1):
+            columns[name] = column
+        index = [[columns.get(f"{a}x{b}") or columns.get(f"{b}x{a}") for b in self.maps] for a in self.maps]
+        if table.shape[1] != len(columns) + 1 or any(None in row for row in index):
+            raise InputError(
+                f"{path} does not hold every BB spectrum as {order_key} lists them; correct one of them"
+            )
+        return table[:, 0], table[:, np.array(index)]
+
+
+def dataset_files(path: Path) -> list[Path]:
+    """The files that a dataset's band powers depend on."""
+    definition = _Definition(path)
+    keys = ["cl_hat_file", "cl_noise_file", *(f"bandpass[{name}]" for name in definition.maps)]
+    return [*map(definition.file, keys), *definition.window_files]
+
+
+def read_dataset(path: Path) -> Dataset:
+    definition = _Definition(path)
+    try:
+        _, measured = definition.matrices(definition.file("cl_hat_file"), "cl_hat_order")
+        _, noise = definition.matrices(definition.file("cl_noise_file"), "cl_noise_order")
+        deepest = np.einsum("qii->i", noise).argmin()
+        tables = [definition.matrices(file, "bin_window_in_order") for file in definition.window_files]
+        windows = np.zeros((len(tables), int(max(ell.max() for ell, _ in tables)) + 1))
+        for window, (ell, weights) in zip(windows, tables, strict=True):
+            # The format's windows and band powers are both in D_ell.
+            window[ell.astype(int)] = weights[:, deepest, deepest] * ell * (ell + 1) / (2 * np.pi)
+        to_cl = 1 / windows.sum(axis=1)[:, None, None]
+        total = (
+            measured
+            if definition.values.get("cl_hat_includes_noise", "F").startswith("T")
+            else measured + noise
+        )
+        bandpasses = [read_bandpass(definition.file(f"bandpass[{name}]")) for name in definition.maps]
+        return Dataset(bandpasses, total * to_cl, noise * to_cl, windows * to_cl[:, 0])
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"the tables of {path} cannot be read ({error}); copy them again") from None

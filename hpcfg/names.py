@@ -1,0 +1,7 @@
+"""Choices that run files and the library share. Run files are checked before JAX is imported."""
+
+from typing import Final, Literal
+
+Bands = Literal["split", "non-split"]
+ModelName = Literal["hybrid", "parametric", "blind", "paper"]
+DEFAULT_MODEL: Final = "hybrid"

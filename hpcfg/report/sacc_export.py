@@ -1,0 +1,48 @@
+"""The data's band powers as the three SACC files that BBPower reads."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import sacc
+from scipy.linalg import block_diag
+
+from hpcfg.files.atomic import replacing
+from hpcfg.files.results import read_json
+
+
+def write_sacc(folder: Path, results: h5py.File) -> None:
+    """C_ell in uK^2, with the beams removed. E-to-B leakage counts as noise."""
+    data = results["data"]
+    windows, noise, model = data["windows"][()], data["noise"][()], data["model_covariance"][()]
+    ell, (first, second) = np.arange(windows.shape[1]), np.triu_indices(noise.shape[1])
+    names = [f"band{index + 1:02}" for index in range(noise.shape[1])]
+    # The Gaussian covariance of the fitted model, with no correlation between bins.
+    blocks = [
+        (c[first][:, first] * c[second][:, second] + c[first][:, second] * c[second][:, first]) / modes
+        for c, modes in zip(model, data["modes"][()], strict=True)
+    ]
+    by_spectrum = np.arange(len(blocks) * first.size).reshape(len(blocks), -1).T.ravel()
+    for kind, spectra in {
+        "coadded": data["covariance"] - noise,
+        "noise": noise,
+        "fiducial": model - noise,
+    }.items():
+        file = sacc.Sacc()
+        for name, (frequencies, response) in zip(names, read_json(results, "data/bandpasses"), strict=True):
+            if len(frequencies) == 1:  # BBPower integrates over a band, so it needs a width
+                frequencies, response = frequencies[0] * np.array([0.999, 1, 1.001]), [0, 1, 0]
+            band = {"nu": np.array(frequencies), "bandpass": np.array(response, float)}
+            beam = {"ell": ell, "beam": np.ones(ell.size)}
+            file.add_tracer(
+                "NuMap", name, quantity="cmb_polarization", spin=2, map_unit="uK_CMB", **band, **beam
+            )
+        window = sacc.BandpowerWindow(ell, windows.T)
+        for i, j in zip(first, second, strict=True):
+            file.add_ell_cl(
+                "cl_bb", names[i], names[j], windows @ ell / windows.sum(axis=1), spectra[:, i, j], window
+            )
+        if kind == "coadded":
+            file.add_covariance(block_diag(*blocks)[by_spectrum][:, by_spectrum])
+        with replacing(folder / f"cells_{kind}.fits") as partial:
+            file.save_fits(str(partial))

@@ -1,0 +1,60 @@
+"""A channel's response in frequency."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hpcfg.arrays import Array, FloatArray
+from hpcfg.errors import InputError
+from hpcfg.sky.emission import rj_per_cmb
+
+NODES = 12
+NEGLIGIBLE_TAIL = 1e-5  # of the response to the CMB
+
+
+@dataclass(frozen=True)
+class Bandpass:
+    """The response to spectral radiance, in any normalization, as Planck and BICEP/Keck tabulate it."""
+
+    frequencies_ghz: tuple[float, ...]
+    response: tuple[float, ...]
+
+    @classmethod
+    def at(cls, frequency_ghz: float) -> Self:
+        """A single frequency."""
+        return cls((float(frequency_ghz),), (1.0,))
+
+    @classmethod
+    def tabulated(cls, frequencies_ghz: Array, response: Array) -> Self:
+        frequencies, first = np.unique(np.asarray(frequencies_ghz, float), return_index=True)
+        response = np.asarray(response, float)[first][frequencies > 0]
+        bandpass = cls(tuple(frequencies[frequencies > 0].tolist()), tuple(response.tolist()))
+        if not (response.sum() > 0 and 1 <= frequencies[frequencies > 0][response.argmax()] <= 3000):
+            raise InputError("a bandpass needs a positive response that peaks between 1 and 3000 GHz")
+        return bandpass
+
+    @property
+    def centre_ghz(self) -> float:
+        """The mean frequency at which the channel sees the CMB."""
+        return float(np.dot(*self.quadrature()))
+
+    def quadrature(self) -> tuple[FloatArray, FloatArray]:
+        """A few frequencies, and weights that average a smooth spectrum in uK_CMB as the band does."""
+        frequencies = np.array(self.frequencies_ghz)
+        steps = np.gradient(frequencies) if frequencies.size > 1 else 1
+        weights = self.response * frequencies**2 * rj_per_cmb(frequencies) * steps
+        weights = weights / weights.sum()
+        share = np.cumsum(np.abs(weights)) / np.abs(weights).sum()
+        low, high = np.searchsorted(share, [NEGLIGIBLE_TAIL, 1 - NEGLIGIBLE_TAIL])
+        frequencies, weights = (
+            frequencies[low : high + 1],
+            weights[low : high + 1] / weights[low : high + 1].sum(),
+        )
+        if frequencies.size <= NODES:
+            return frequencies, weights
+        # Interpolate the spectrum by a polynomial in log frequency, through Chebyshev points.
+        span, nodes = np.log(frequencies[[0, -1]]), np.polynomial.chebyshev.chebpts1(NODES)
+        samples = np.interp(np.log(frequencies), span, [-1, 1])
+        at_nodes, at_samples = (np.polynomial.chebyshev.chebvander(x, NODES - 1) for x in (nodes, samples))
+        return np.exp(np.interp(nodes, [-1, 1], span)), np.linalg.solve(at_nodes.T, weights @ at_samples)

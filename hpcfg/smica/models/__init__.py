@@ -1,0 +1,1 @@
+"""The parts that models of the sky are made of."""

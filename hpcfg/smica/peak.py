@@ -1,0 +1,103 @@
+"""Climbing to the peak of a model's likelihood, and along its ridge for the profile in r."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import jax
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from hpcfg.arrays import FloatArray
+from hpcfg.smica.band_powers import BandPowers
+from hpcfg.smica.likelihood import Components, Decomposition, Likelihood
+from hpcfg.smica.models.model import Model
+
+IMPOSSIBLE = 1e6  # what a step costs that leaves the positive covariances
+PROFILE_STEPS = 30
+
+
+def cost(point: jax.Array, likelihood: Likelihood, model: Model) -> jax.Array:
+    """-ln L, with the constraints."""
+    term = model.at(point)
+    return -likelihood.log_density(term.components) - term.log_constraint
+
+
+_cost_and_slope = jax.jit(jax.value_and_grad(cost))
+_curvature = jax.jit(jax.hessian(cost))
+
+
+@jax.jit
+def _components(model: Model, point: jax.Array) -> Components:
+    return model.at(point).components
+
+
+@dataclass(frozen=True)
+class Position:
+    """A point of a model, on given band powers. Use it under `jax.enable_x64`."""
+
+    bands: BandPowers
+    model: Model
+    point: FloatArray
+
+    @cached_property
+    def cost(self) -> float:
+        return float(_cost_and_slope(self.point, *self._arguments)[0])
+
+    @cached_property
+    def sky(self) -> Decomposition:
+        return Decomposition.of(jax.device_get(_components(self.model, self.point)), self.bands)
+
+    @cached_property
+    def spread(self) -> FloatArray:
+        """The Cholesky factor of the inverse Fisher matrix: the curvature for data that equal the model."""
+        expected = Likelihood.of(replace(self.bands, covariance=self.sky.covariance))
+        fisher = np.asarray(_curvature(self.point, expected, self.model)) + np.diag(self.model.stiffness)
+        scale = 1 / np.sqrt(np.abs(np.diag(fisher)))
+        curvatures, axes = np.linalg.eigh(fisher * np.outer(scale, scale))
+        # Rounding can tip a flat direction over.
+        return scale[:, None] * np.linalg.cholesky((axes / np.maximum(np.abs(curvatures), 1e-10)) @ axes.T)
+
+    def climbed(self) -> Self:
+        """The nearest peak at which the CMB's power is not negative."""
+        # `spread` is lower triangular, so that only the first step moves r.
+        lowest = (self.bands.r_floor - self.point[0]) / self.spread[0, 0]
+        steps = self._minimize(np.zeros(self.point.size), (lowest, None)).x
+        return replace(self, point=self.point + self.spread @ steps)
+
+    def profile_interval(self) -> tuple[float, float]:
+        """From a peak: the r on either side at which the best ln L has fallen by 1/2."""
+        lowest = (self.bands.r_floor - self.point[0]) / self.spread[0, 0]
+        low, high = (self.point[0] + self.spread[0, 0] * self._one_sigma(limit) for limit in (lowest, np.inf))
+        return float(low), float(high)
+
+    def _one_sigma(self, limit: float) -> float:
+        """Walk towards `limit`, in Fisher errors. The root of the fall is nearly linear along the way."""
+        steps, fallen, stride = np.zeros(self.point.size), 0.0, 0.55 if limit > 0 else -0.55
+        for _ in range(PROFILE_STEPS):
+            start, steps[0] = steps[0], np.clip(steps[0] + stride, min(limit, 0), None)
+            ridge = self._minimize(steps, (steps[0], steps[0]))
+            steps, before, fallen = ridge.x, fallen, np.sqrt(2 * max(ridge.fun, 0))
+            if fallen >= 1:
+                return float(start + (steps[0] - start) * (1 - before) / (fallen - before))
+            if steps[0] == limit:
+                break
+            stride *= 1.5 if fallen - before < 0.25 else 1
+        return float(steps[0])
+
+    @cached_property
+    def _arguments(self) -> tuple[Likelihood, Model]:
+        return jax.device_put((Likelihood.of(self.bands), self.model))
+
+    def _minimize(self, start: FloatArray, first_bounds: tuple[float, float | None]) -> OptimizeResult:
+        """In steps along the columns of `spread`, of the cost relative to this point's."""
+
+        def relative_cost(steps: FloatArray) -> tuple[float, FloatArray]:
+            value, slope = map(np.asarray, _cost_and_slope(self.point + self.spread @ steps, *self._arguments))
+            if not (np.isfinite(value) and np.isfinite(slope).all()):
+                return IMPOSSIBLE, np.zeros(steps.size)
+            return float(value) - self.cost, slope @ self.spread
+
+        bounds = [first_bounds] + [(None, None)] * (start.size - 1)
+        options = {"ftol": 0, "gtol": 2e-3, "maxiter": 200}
+        return minimize(relative_cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
