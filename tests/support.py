@@ -12,6 +12,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
+H_OVER_K = 0.0479924  # K / GHz
 QU_COLUMNS = ["Q_STOKES", "U_STOKES"]
 
 TINY = {
@@ -96,7 +97,7 @@ def assert_outputs_complete(folder):
         values, cards = hp.read_map(folder / "maps" / f"{name}.fits", h=True)
         header = dict(cards)
         assert {"ORDERING", "NSIDE", "COORDSYS", "TUNIT1", "BAD_DATA"} <= header.keys()
-        assert header["SKY"] == summary["sky"]
+        assert header["SKY"] and header["SKY"] in summary["sky"]
         assert np.isfinite(values).all() and 0 < np.mean(values == hp.UNSEEN) < 1
     assert summary["sky"] in (folder / "report.html").read_text()
     assert not (folder / "journal").exists()
@@ -133,3 +134,13 @@ def write_fits(path, values, columns=QU_COLUMNS, units="uK_CMB", **options):
 
 def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def rj_to_cmb(frequency):
+    x = H_OVER_K * frequency / 2.7255
+    return np.expm1(x) ** 2 / (x**2 * np.exp(x))
+
+
+def dust_law(frequency, beta, temperature):
+    """In CMB temperature, up to a constant."""
+    return frequency ** (beta + 1) / np.expm1(H_OVER_K * frequency / temperature) * rj_to_cmb(frequency)

@@ -1,8 +1,11 @@
 """Theory spectra and the built-in sky, through the cache."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import numpy as np
@@ -64,6 +67,7 @@ def _pysm_models(name: str, nside: int) -> Iterator[Any]:
     from pysm3.sky import PRESET_MODELS
     from pysm3.utils.data import DATAURL
 
+    logging.getLogger("pysm3").setLevel(logging.CRITICAL)  # it blames its own version for a missing file
     presets = name.split("+")
     if unknown := [preset for preset in presets if preset not in PRESET_MODELS]:
         raise InputError(
@@ -76,7 +80,8 @@ def _pysm_models(name: str, nside: int) -> Iterator[Any]:
                 model = preset_model(preset, nside)
         except OSError:
             try:
-                urlopen(DATAURL, timeout=PATIENCE_SECONDS).close()
+                with suppress(HTTPError):  # a refusal is an answer too
+                    urlopen(DATAURL, timeout=PATIENCE_SECONDS).close()
                 model = preset_model(preset, nside)
             except OSError as error:
                 raise InputError(

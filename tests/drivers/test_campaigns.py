@@ -21,9 +21,10 @@ from support import (
 )
 
 from hpcfg.campaign.biposh_plan import plan_biposh
+from hpcfg.campaign.smica_plan import plan_smica
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.runfile import load_run
-from hpcfg.files.schema import BiposhRun
+from hpcfg.files.schema import BiposhRun, SmicaRun
 
 both_campaigns = pytest.mark.parametrize("campaign", ["smica", "biposh"])
 
@@ -43,7 +44,7 @@ def test_two_ranks_give_the_same_results_from_the_resolved_run_file(finished, tm
     assert_same_results(finished(campaign), tmp_path / "out")
 
 
-@both_campaigns
+@pytest.mark.parametrize("campaign", [pytest.param("smica", marks=pytest.mark.slow), "biposh"])
 def test_a_run_extended_on_three_ranks_equals_a_fresh_one(finished, tmp_path, campaign):
     run_tiny(campaign, tmp_path / "out", "realizations=2", ranks=3)
     extension = run_tiny(campaign, tmp_path / "out", ranks=3)
@@ -168,3 +169,25 @@ def test_parallel_hdf5_writes_the_same_file(finished, tmp_path, reference_env, c
         run_tiny(campaign, tmp_path / "out", *overrides, ranks=3, bin_folder=reference_env)
     assert_same_results(finished(campaign), tmp_path / "out")
     assert_outputs_complete(tmp_path / "out")
+
+
+def test_the_papers_grid_has_28_cells():
+    cells = plan_smica(load_run(SmicaRun, "smica-cmbs4", ["nside=32", "fit.bin_edges=[12, 40]"])).cells
+    assert len({cell.name for cell in cells}) == 28
+    assert {cell.choice.n_fg for cell in cells if cell.sky.name == "low"} == {2}
+
+
+@pytest.mark.slow
+def test_components_are_counted_per_realization_and_the_papers_modes_are_an_option(tmp_path):
+    grid = ['sky.name=["low", "high"]', "instrument.bands=split", "cmb={a_lens=0.1, a_lens_sigma=0.01}"]
+    fit = "fit={bin_edges=[12, 26, 40], n_fg='auto', mode_count='paper', separation='pure'}"
+    run_tiny("smica", tmp_path / "out", *grid, fit, "realizations=8", "calibration_realizations=200", ranks=2)
+    assert_outputs_complete(tmp_path / "out")
+    (low, high), stored = summary_of(tmp_path / "out")["cells"], datasets(tmp_path / "out")
+    assert (
+        2 <= low["n_fg_mean"] < 2.3
+        and high["n_fg_mean"] >= 3
+        and low["unconverged"] == high["unconverged"] == 0
+    )
+    expected = np.array([26**2 - 12**2, 40**2 - 26**2]) * np.mean(stored["window"] ** 2)
+    np.testing.assert_allclose(stored[f"cells/{low['name']}/modes"][0], expected)

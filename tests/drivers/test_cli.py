@@ -50,6 +50,8 @@ def test_bad_input_gives_one_line_fails_every_rank_and_touches_nothing(finished,
 def test_init_lists_and_prints_presets():
     assert [line.split()[0] for line in launch("hpcfg", "init").stdout.splitlines()] == [
         "biposh-demo",
+        "smica-cmbs4",
+        "smica-cmbs4-pysm",
         "smica-demo",
     ]
     assert launch("hpcfg", "init", "smica-demo").stdout == preset_text("smica-demo")

@@ -3,6 +3,7 @@
 import healpy as hp
 import numpy as np
 import pytest
+import sacc
 from support import (
     assert_outputs_complete,
     datasets,
@@ -34,14 +35,14 @@ SKIES = [[gaussian_alm(2 * split + mode, np.arange(61) >= 2) for mode in (0, 1)]
 MASK = 1.0 * (latitude_deg(32) > -20)
 
 
-def plan_of(folder, *overrides, nside=32, galactic=False, mask=MASK, hole=None):
+def plan_of(folder, *overrides, nside=32, galactic=False, mask=MASK, hole=None, blank=hp.UNSEEN):
     folder.mkdir()
     for name, (e, b) in zip(("a.fits", "b.fits"), SKIES, strict=True):
         if galactic:
             e, b = (hp.Rotator(coord="CG").rotate_alm(alm) for alm in (e, b))
         qu = qu_maps(e, b, nside)
         if hole is not None:
-            qu[1, hole] = hp.UNSEEN
+            qu[:, hole] = blank
         write_fits(folder / name, qu, coord="G" if galactic else None)
     write_fits(folder / "mask.fits", mask, ["MASK"], None)
     (folder / "run.toml").write_text(SPLITS)
@@ -64,13 +65,21 @@ def test_other_forms_of_the_inputs_give_the_same_b_modes(tmp_path, variant):
     assert relative_error(other.data, clean.data) < 0.01
 
 
-def test_blank_pixels_are_ignored_outside_the_mask_and_cut_inside_it(tmp_path):
-    outside = plan_of(tmp_path / "outside", hole=MASK == 0)
+def test_a_sharp_hole_in_a_tapered_mask_gets_the_only_new_taper(tmp_path):
+    holed = MASK.copy()
+    holed[0] = 0
+    other = plan_of(tmp_path / "other", mask=holed * hpcfg.apodize(MASK, 25))
+    assert relative_error(other.data, plan_of(tmp_path / "clean", mask=holed).data) < 0.01
+
+
+@pytest.mark.parametrize("blank", [hp.UNSEEN, 0])
+def test_blank_pixels_are_ignored_outside_the_mask_and_cut_inside_it(tmp_path, blank):
+    outside = plan_of(tmp_path / "outside", hole=MASK == 0, blank=blank)
     assert outside.cut_pixels == 0
     np.testing.assert_array_equal(outside.data, plan_of(tmp_path / "clean").data)
     holed = MASK.copy()
     holed[[1000, 1001]] = 0
-    inside = plan_of(tmp_path / "inside", hole=[1000, 1001])
+    inside = plan_of(tmp_path / "inside", hole=[1000, 1001], blank=blank)
     assert inside.cut_pixels == 2
     np.testing.assert_array_equal(inside.data, plan_of(tmp_path / "by hand", mask=holed).data)
 
@@ -82,6 +91,7 @@ def test_blank_pixels_are_ignored_outside_the_mask_and_cut_inside_it(tmp_path):
         (["nside=64"], {}, "finer than"),
         (["maps={}"], {"galactic": True}, "maps.coordinates"),
         (["mask.apodize_deg=45"], {"mask": 1.0 * (latitude_deg(32) > 60)}, "nowhere above 0.99"),
+        ([], {"mask": 1.0 * (latitude_deg(32) > 83)}, "raise nside"),
         ([], {"hole": MASK > 0}, "no pixel of the mask"),
     ],
 )
@@ -91,7 +101,7 @@ def test_inputs_that_cannot_give_a_right_answer_are_refused(tmp_path, overrides,
 
 
 def test_an_exported_realization_gives_the_r_that_it_gave_in_the_study(tmp_path):
-    study, name = tmp_path / "study", "low_non-split_r0.02_blind2"
+    study, name = tmp_path / "study", "low_non-split_r0.02"
     run_tiny("smica", study, "realizations=2", "output.observed_maps=[1]")
     launch(
         "hpcfg",
@@ -104,9 +114,13 @@ def test_an_exported_realization_gives_the_r_that_it_gave_in_the_study(tmp_path)
     assert_outputs_complete(tmp_path / "data")
     data, stored = summary_of(tmp_path / "data")["data"], datasets(study)
     assert data["converged"] and data["r_95"] > data["r"]
-    assert data["r_map"] == pytest.approx(stored[f"cells/{name}/r_map"][1], abs=0.05 * data["sigma"])
+    assert {each["model"] for each in data["models"]} == {"hybrid", "parametric", "blind"}
+    exported = sacc.Sacc.load_fits(str(tmp_path / "data" / "sacc" / "cells_fiducial.fits"))
+    assert [tracer.nu[1] for tracer in exported.tracers.values()] == [20, 30, 40, 90, 150, 220, 270]
+    assert data["r_map"] == pytest.approx(stored[f"cells/{name}_hybrid2/r_map"][1], abs=0.05 * data["sigma"])
 
 
+@pytest.mark.slow
 def test_r_comes_back_from_maps_that_healpy_made(tmp_path):
     """Finer than the analysis, Galactic, NESTED, in kelvin, and with noise drawn pixel by pixel."""
     nside, lmax, r, rng = 64, 150, 0.05, np.random.default_rng(0)
@@ -121,7 +135,8 @@ def test_r_comes_back_from_maps_that_healpy_made(tmp_path):
     galactic_hits = hp.Rotator(coord="CG").rotate_map_pixel(hits)
     lines = [
         "realizations = 30\ncalibration_realizations = 200\nmaps.pixel_window = false",
-        f'patch = {{hits = "hits.fits", apodize_deg = 10}}\ncmb.r = {r}\nfit.bin_edges = [12, 26, 40]',
+        f'patch = {{hits = "hits.fits", apodize_deg = 10}}\ncmb.r = {r}',
+        'fit = {bin_edges = [12, 26, 40], model = "blind"}',
     ]
     for frequency, fwhm, depth in [(30, 120, 20), (90, 60, 4), (150, 40, 4), (280, 30, 15)]:
         sky = cmb + dust * (frequency / 280) ** 3.5 + synchrotron * (frequency / 30) ** -3

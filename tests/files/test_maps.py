@@ -28,6 +28,8 @@ SAME_SKY = {
     # At 143 GHz x = h nu / k T is 2.518, for which dB/dT is 379.9 MJy/sr/K, and 0.6047 of its RJ value.
     "RJ": {"values": QU * 0.6047, "units": "uk_rj"},
     "MJy/sr": {"values": QU * 379.9e-6, "units": "mjy/SR"},
+    "BUNIT": {"values": QU / 1e6, "units": None, "extra_header": [("BUNIT", "K_CMB")]},
+    "units on I alone": {"values": IQU / 1e3, "columns": ["I_STOKES", *QU_COLUMNS], "units": ["mK", "", ""]},
     "with I": {"values": IQU, "columns": ["TEMPERATURE", "Q_POLARISATION", "U_POLARISATION"]},
     "hyphens": {"columns": ["Q-POLARISATION", "U-POLARISATION"]},
     "U first": {"values": QU[::-1], "columns": ["Stokes U", "Stokes Q"]},
@@ -77,6 +79,31 @@ def test_a_header_beats_the_defaults_but_must_not_contradict_its_own_entry(tmp_p
 def test_a_file_without_q_and_u_lists_its_columns(tmp_path, columns):
     with pytest.raises(InputError, match=columns[-1]):
         hpcfg.read_map(write_fits(tmp_path / "sky.fits", IQU[: len(columns)], columns))
+
+
+def test_a_bare_kelvin_can_be_declared_rayleigh_jeans(tmp_path):
+    path = write_fits(tmp_path / "sky.fits", QU * 0.6047e-3, units="mK")
+    np.testing.assert_allclose(hpcfg.read_map(path, units="mK_RJ", frequency_ghz=143).values, QU, rtol=3e-4)
+    np.testing.assert_allclose(
+        read_stokes(MapFile(file=path), MapDefaults(units="uK_RJ"), 143).values, QU, rtol=3e-4
+    )
+
+
+def test_headers_that_say_something_else_are_not_overridden_by_the_defaults(tmp_path):
+    defaults = MapDefaults(units="uK", coordinates="galactic")
+    spelt_out = write_fits(tmp_path / "a.fits", QU, extra_header=[("COORDSYS", "Equatorial J2000")])
+    assert read_stokes(MapFile(file=spelt_out), defaults, 90).frame == "equatorial"
+    with pytest.raises(InputError, match="COORDSYS"):
+        read_stokes(
+            MapFile(file=write_fits(tmp_path / "b.fits", QU, extra_header=[("COORDSYS", "AZEL")])), defaults, 90
+        )
+    with pytest.raises(InputError, match=r"uK\^-2"):
+        read_covariance(MapFile(file=write_fits(tmp_path / "c.fits", QU**2, units="uK^-2")), defaults, 90)
+
+
+def test_the_fill_value_of_masked_arrays_is_blank(tmp_path):
+    path = write_fits(tmp_path / "sky.fits", np.where(NORTH, QU, 1e20))
+    np.testing.assert_array_equal(hpcfg.read_map(path).values, np.where(NORTH, QU, np.nan))
 
 
 def test_rj_needs_a_frequency(tmp_path):
@@ -138,7 +165,9 @@ def test_a_mask_among_several_is_chosen_by_name(tmp_path):
 def test_a_taper_is_kept_while_counts_and_ragged_edges_become_binary(tmp_path):
     taper, ragged = hpcfg.apodize(NORTH, 30), NORTH.copy()
     ragged[np.flatnonzero(NORTH)[-5:]] = 0.75
-    for index, (given, expected) in enumerate([(taper, taper), (700 * taper, NORTH), (ragged, NORTH)]):
+    holed, hits = taper * (np.arange(taper.size) != 7), NORTH * np.exp(latitude_deg(NSIDE) / 40 - 3)
+    cases = [(taper, taper), (holed, holed), (700 * taper, NORTH), (hits / hits.max(), NORTH), (ragged, NORTH)]
+    for index, (given, expected) in enumerate(cases):
         path = write_fits(tmp_path / f"{index}.fits", given, ["T"], None)
         np.testing.assert_array_equal(read_mask(MapFile(file=path), NO_DEFAULTS).values, expected)
 
@@ -152,7 +181,7 @@ def test_public_files_read_as_healpy_reads_them(shared_data):
     assert np.mean(read_hits(MapFile(file=hits), NO_DEFAULTS).values > 0) == pytest.approx(0.344, abs=0.001)
     mask = shared_data / "formats" / "wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits"
     assert read_mask(MapFile(file=mask), NO_DEFAULTS).values.mean() == pytest.approx(0.619, abs=0.001)
-    tapered = shared_data / "so_d1s1" / "mask_apodized_r7.fits"
-    np.testing.assert_allclose(
-        read_mask(MapFile(file=tapered), NO_DEFAULTS).values, hp.read_map(tapered), atol=2e-3
+    following_hits = shared_data / "so_d1s1" / "mask_apodized_r7.fits"
+    np.testing.assert_array_equal(
+        read_mask(MapFile(file=following_hits), NO_DEFAULTS).values, hp.read_map(following_hits) > 0
     )

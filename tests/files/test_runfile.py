@@ -13,6 +13,8 @@ SPLITS = str(ROOT / "examples" / "planck_like.toml")
 RUNS = [(SCHEMAS[name.partition("-")[0]], name) for name in preset_names()] + [
     (SmicaRun, FORECAST),
     (BiposhRun, SPLITS),
+    (SmicaRun, str(ROOT / "examples" / "bk15.toml")),
+    (SmicaRun, str(ROOT / "examples" / "default_model.toml")),
 ]
 
 
@@ -40,9 +42,17 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     assert load_run(SmicaRun, str(tmp_path / "run.toml")) == load_run(SmicaRun, "smica-demo")
 
 
+def test_details_can_be_added_to_a_bare_path_and_to_a_mask():
+    run = load_run(
+        BiposhRun, SPLITS, ["data.splits.0.units=K_CMB", "mask.file={file='m.fits', ordering='ring'}"]
+    )
+    assert (run.data.splits[0].file.name, run.data.splits[0].units) == ("split1.fits", "K_CMB")
+    assert (run.mask.source.file.name, run.mask.source.ordering) == ("m.fits", "ring")
+
+
 def test_overrides_reach_tables_lists_and_unquoted_text():
     run = load_run(SmicaRun, FORECAST, ["fit.n_fg=1", "channel.2.fwhm_arcmin=40", "cmb.r=0.5", "device=cpu"])
-    assert (run.fit.n_fg, run.channel[2].fwhm_arcmin, run.cmb.r, run.device) == (1, 40, [0.5], "cpu")
+    assert (run.fit.n_fg, run.channel[2].fwhm_arcmin, run.cmb.r, run.device) == ([1], 40, [0.5], "cpu")
 
 
 @pytest.mark.parametrize(
@@ -52,7 +62,8 @@ def test_overrides_reach_tables_lists_and_unquoted_text():
         ("channel.1.fwhm=3", "channel.1.fwhm; did you mean fwhm_arcmin"),
         ("patch.hits={path = 'a'}", "unknown key patch.hits.path"),
         ("fit.bin_edges=[50, 40]", "rising"),
-        ("fit.model=paper", "'blind'"),
+        ("fit.model=ilc", "'blind'"),
+        ("fit.n_fg=auto", "counts blind components"),
         ("channel.0.depth_uk_arcmin=nan", "channel.0.depth_uk_arcmin"),
         ("channel.0.alpha_knee=-2", "greater than or equal to 0"),
         ("channel.0.map=a.fits", "one sky"),

@@ -55,7 +55,10 @@ def test_a_folder_accepts_only_its_own_run(tmp_path):
         check_folder(folder, run, Identity.of(run))
         return run
 
-    claim_folder(out, Identity.of(check()))
+    claim_folder(out, own := check(), Identity.of(own))
+    latecomer = check("seed=9", folder=tmp_path / "empty")
+    with pytest.raises(InputError, match="seed was 1"):
+        claim_folder(out, latecomer, Identity.of(latecomer))
     check("realizations=7", "threads=1", "estimator.smoothing_deg=5", f"mask.file={mask}")
     with pytest.raises(InputError, match=r"estimator\.taper was 50 and is now 40"):
         check("estimator.taper=40")

@@ -2,30 +2,17 @@ import healpy as hp
 import numpy as np
 import pytest
 from pysm3 import units as u
-from support import latitude_deg
+from support import dust_law, latitude_deg, rj_to_cmb
 
-import hpcfg
 from hpcfg.campaign.skies import cmb_spectra
 from hpcfg.sky.cmb import draw_cmb
 from hpcfg.sky.emission import cmb_per_rj, dust_scaling, uk_cmb_per_mjy_sr
-from hpcfg.sky.foregrounds import low_sky, templates
 from hpcfg.sky.instrument import Channel
 from hpcfg.sky.noise import draw_pixel_noise, draw_scan_noise, noise_spectrum, white_covariance
 from hpcfg.sky.patch import analysis_window, scan_hits
 from hpcfg.sky.streams import Streams
 from hpcfg.sphere.grid import HealpixGrid
 from hpcfg.sphere.masks import directions
-
-H_OVER_K = 0.0479924  # K / GHz
-
-
-def rj_to_cmb(frequency):
-    x = H_OVER_K * frequency / 2.7255
-    return np.expm1(x) ** 2 / (x**2 * np.exp(x))
-
-
-def dust_law(frequency, beta, temperature):
-    return frequency ** (beta + 1) / np.expm1(H_OVER_K * frequency / temperature) * rj_to_cmb(frequency)
 
 
 def test_streams_depend_on_their_name_and_seed_alone():
@@ -96,31 +83,3 @@ def test_hits_match_a_count_of_pointings_and_the_papers_sky_fraction():
         counted[hp.query_disc(64, boresight, np.radians(14.5))] += 1
     np.testing.assert_allclose(hits, counted / counted.max(), atol=0.03)
     assert np.mean(analysis_window(hits, 3) ** 2) == pytest.approx(0.025, abs=0.0005)
-
-
-def test_low_sky_follows_the_emission_laws():
-    dust, synchrotron = templates(16, Streams(0))
-    for frequency, qu in zip([30, 150], low_sky([30, 150], 16, Streams(0)), strict=True):
-        expected = dust * rj_to_cmb(353) * dust_law(frequency, 1.48, 19.6) / dust_law(353, 1.48, 19.6)
-        expected += synchrotron * (frequency / 23) ** -3.1 * rj_to_cmb(frequency)
-        np.testing.assert_allclose(qu, expected, atol=1e-4 * expected.std())
-
-
-def test_templates_have_pysms_power_in_the_bicep_patch_and_more_in_the_plane(shared_data):
-    mask = hpcfg.apodize(hp.ang2vec(316.1, -58.3, lonlat=True) @ directions(128) > np.cos(np.radians(17)), 6)
-    ell = np.arange(161)
-    skies = [templates(128, Streams(seed)) for seed in range(4)]
-    for index, (name, frequency) in enumerate([("d9_353", 353), ("s5_023", 23)]):
-        spectra = [hp.alm2cl(hpcfg.b_modes(sky[index], mask, lmax=160)) for sky in skies]
-        d_ell = (
-            np.mean(spectra, axis=0)
-            * ell
-            * (ell + 1)
-            / (2 * np.pi)
-            * rj_to_cmb(frequency) ** 2
-            / np.mean(mask**2)
-        )
-        published = np.loadtxt(shared_data / "pysm_bk" / f"BK_pysm_{name}_delta_reobs_final.txt")[2:5, 1]
-        assert d_ell[55:155].mean() == pytest.approx(published.mean(), rel=0.25)
-        qu, latitude = skies[0][index], np.abs(latitude_deg(128))
-        assert qu[:, latitude < 10].var() > 5 * qu[:, latitude > 50].var()

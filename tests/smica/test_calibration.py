@@ -52,6 +52,8 @@ def test_a_taper_leaves_the_modes_and_the_noise_that_its_moments_predict():
     fractions = calibration.mode_counts.sum(axis=1) / (50**2 - 14**2)
     np.testing.assert_allclose(fractions, [w2**2 / w4, w1 * w2 / w3, w1**2 / w2], rtol=0.17)
     assert fractions[2] > fractions[0]
+    windows = survey_under(CAP, "template").band_power_windows()
+    np.testing.assert_allclose(calibration.tensor, windows @ cmb_spectra(LMAX).tensor[1], rtol=0.02)
     white = np.radians(2 / 60) ** 2 / beam(CHANNELS[1]) ** 2
     np.testing.assert_allclose(calibration.noise[:, 1], binned(white * w1 / w2), rtol=0.05)
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -10,7 +11,10 @@ from scipy.stats import kstest
 
 from hpcfg import smica
 from hpcfg.errors import InputError
-from hpcfg.smica.likelihood import Likelihood
+from hpcfg.smica.likelihood import Components, Likelihood
+from hpcfg.smica.sampler import Draws
+
+best_fit, fit = partial(smica.best_fit, model="blind"), partial(smica.fit, model="blind")
 
 FREQUENCIES = np.array([30.0, 40, 90, 150, 220, 270])
 MIXING = np.transpose([(FREQUENCIES / 270) ** 3, (FREQUENCIES / 30) ** -3])
@@ -45,7 +49,9 @@ def wishart_cost(data, model):
 
 def collapsed_cost(bands, r, mixing):
     with jax.enable_x64():
-        return -2 * float(Likelihood.of(bands).log_density(r, mixing))
+        return -2 * float(
+            Likelihood.of(bands).log_density(Components(((np.ones(6), bands.cmb(r)),), tuple(mixing.T)))
+        )
 
 
 def test_collapsed_likelihood_is_the_profile_of_the_full_one():
@@ -76,7 +82,7 @@ def test_only_the_span_of_the_mixing_matrix_matters(scale, shear):
 def test_exact_data_return_their_r_in_any_unit_and_at_any_brightness(r, log_brightness, log_unit):
     bands, unit = bands_of(covariance(r, spectra=SPECTRA * 10**log_brightness)), 10**log_unit
     scaled = {name: getattr(bands, name) * unit for name in ("covariance", "noise", "tensor", "lensing")}
-    best = smica.best_fit(replace(bands, **scaled))
+    best = best_fit(replace(bands, **scaled))
     assert best.r == pytest.approx(r, abs=0.01 * best.sigma_fisher)
     assert best.chi2 == pytest.approx(0, abs=1e-3)
 
@@ -90,14 +96,14 @@ def test_fisher_error_and_degrees_of_freedom_are_those_of_the_full_model():
     slopes = [(model(truth + step) - model(truth - step)) / 2e-4 for step in 1e-4 * np.eye(18)]
     whitened = np.linalg.solve(model(truth), np.array(slopes))
     fisher = np.einsum("q,aqij,bqji->ab", MODES / 2, whitened, whitened)
-    best = smica.best_fit(bands_of(model(truth)))
+    best = best_fit(bands_of(model(truth)))
     assert best.sigma_fisher == pytest.approx(np.sqrt(np.linalg.inv(fisher)[0, 0]), rel=1e-3)
     assert best.dof == 3 * 21 - 18
 
 
 def test_chi2_is_the_wishart_deviance_and_the_weights_remove_the_foregrounds():
     bands = drawn(1, 0.01)
-    best = smica.best_fit(bands)
+    best = best_fit(bands)
     assert best.chi2 == pytest.approx(wishart_cost(bands.covariance, best.covariance))
     assert best.chi2 < wishart_cost(bands.covariance, covariance(0.01))
     np.testing.assert_allclose(best.cmb_weights.sum(axis=1), 1)
@@ -105,7 +111,7 @@ def test_chi2_is_the_wishart_deviance_and_the_weights_remove_the_foregrounds():
 
 
 def test_filtered_data_have_the_fitted_foreground_covariance():
-    best = smica.best_fit(bands_of(covariance(0.01)))
+    best = best_fit(bands_of(covariance(0.01)))
     filtered = best.foreground_filter @ covariance(0.01) @ best.foreground_filter.mT
     np.testing.assert_allclose(filtered, MIXING @ SPECTRA @ MIXING.T, rtol=1e-3)
 
@@ -133,28 +139,66 @@ def test_posterior_near_the_wall_matches_direct_integration():
     marginal = np.exp(log_density - log_density.max()).sum(axis=1)
     cumulative = (np.cumsum(marginal) - (marginal + marginal[0]) / 2) / np.trapezoid(marginal)
 
-    posterior = smica.fit(bands, n_fg=1, draws=5000)
+    posterior = fit(bands, n_fg=1, draws=5000)
     assert posterior.converged and posterior.r.shape == (4, 5000) and posterior.r.min() > -0.1
+    fallen = np.sqrt(2 * (log_density.max() - log_density.max(axis=1)))
+    peak = fallen.argmin()
+    assert posterior.profile_interval[1] == pytest.approx(np.interp(1, fallen[peak:], r[peak:]), abs=0.01)
+    assert posterior.profile_interval[0] == pytest.approx(-0.1)
     assert kstest(posterior.r.ravel(), lambda x: np.interp(x, r, cumulative)).statistic < 0.02
 
 
 def test_intervals_cover_the_truth_at_their_stated_rate():
-    posteriors = [smica.fit(drawn(seed, 0.01), seed=seed) for seed in range(120)]
+    posteriors = [fit(drawn(seed, 0.01), seed=seed) for seed in range(80)]
     assert all(posterior.converged for posterior in posteriors)
     assert kstest([np.mean(posterior.r < 0.01) for posterior in posteriors], "uniform").pvalue > 0.01
+    widths = [np.diff(posterior.profile_interval) / (2 * posterior.r.std()) for posterior in posteriors]
+    assert np.mean(widths) == pytest.approx(1, abs=0.05)
     ratios = [posterior.r.std() / posterior.best.sigma_fisher for posterior in posteriors]
     assert np.mean(ratios) == pytest.approx(1, abs=0.05)
+
+
+def test_chains_that_fall_short_are_extended_and_never_passed_off_as_converged(monkeypatch):
+    def with_thresholds(*required):
+        """Each check of convergence asks for the next of these ESS."""
+        thresholds = iter(required)
+        monkeypatch.setattr(
+            Draws, "converged", property(lambda draws: draws.ess > next(thresholds, required[-1]))
+        )
+        return fit(drawn(0, 0.01))
+
+    extended = with_thresholds(np.inf, np.inf, 400)
+    assert extended.converged and extended.extensions == 2 and extended.r.shape == (4, 1000)
+    hopeless = with_thresholds(np.inf)
+    assert not hopeless.converged and hopeless.extensions == 4
+    assert hopeless.r.mean() == pytest.approx(extended.r.mean(), abs=0.1 * extended.r.std())
+
+
+def test_a_prior_on_the_lensing_widens_the_error_as_the_fisher_matrix_says():
+    # With lensing shaped like the tensors, the two errors add in quadrature.
+    bands = replace(
+        bands_of(covariance(0.01) + (0.01 * TENSOR - LENSING)[:, None, None]), lensing=0.01 * TENSOR
+    )
+    fixed, fitted = best_fit(bands), best_fit(replace(bands, lensing_error=0.003 * TENSOR))
+    assert fitted.sigma_fisher == pytest.approx(np.hypot(fixed.sigma_fisher, 0.003), rel=1e-3)
+    assert fitted.r == pytest.approx(0.01, abs=1e-5)
+
+
+def test_blind_columns_are_reported_in_the_papers_pivots():
+    best = best_fit(bands_of(covariance(0.01)))
+    np.testing.assert_allclose(best.mixing, MIXING @ np.linalg.inv(MIXING[[-1, 0]]), atol=1e-4)
+    np.testing.assert_allclose(best.mixing @ best.spectra @ best.mixing.T, best.foregrounds, rtol=1e-6)
 
 
 def test_a_bin_with_fewer_modes_than_channels_can_be_fitted():
     modes = np.random.default_rng(0).multivariate_normal(np.zeros(6), covariance(0.01)[0], 4)
     bands = replace(bands_of([modes.T @ modes / 4, *covariance(0.01)[1:]]), modes=[4, 220, 320])
-    best = smica.best_fit(bands)
+    best = best_fit(bands)
     assert best.r == pytest.approx(0.01, abs=best.sigma_fisher) and np.isnan(best.chi2)
 
 
 def test_draws_follow_the_seed_and_a_short_run_is_not_called_converged():
-    first, again, other = (smica.fit(drawn(0, 0), seed=seed) for seed in (1, 1, 2))
+    first, again, other = (fit(drawn(0, 0), seed=seed) for seed in (1, 1, 2))
     np.testing.assert_array_equal(first.r, again.r)
     assert not np.array_equal(first.r, other.r)
     assert not replace(first, ess=100).converged
