@@ -7,6 +7,7 @@ import healpy as hp
 import numpy as np
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from hpcfg.arrays import FloatArray
 
@@ -51,7 +52,15 @@ def sky_figure(panels: Sequence[Panel], frame: str | None, columns: int = 2) -> 
             axes.pcolormesh(x, y, image, norm=norm, cmap=colours)
             axes.set(xlim=(x[-1], x[0]), xlabel=f"{names[0]} [deg]", ylabel=f"{names[1]} [deg]")
         axes.set_facecolor("0.88")
-        figure.colorbar(axes.collections[0], ax=axes, location="top", shrink=0.8, aspect=30, label=panel.label)
+        figure.colorbar(
+            axes.collections[0],
+            ax=axes,
+            location="top",
+            shrink=0.8,
+            aspect=30,
+            label=panel.label,
+            ticks=MaxNLocator(5),
+        )
     return figure
 
 

@@ -114,7 +114,7 @@ def components(results: h5py.File, cell: Summary, realizations: int) -> Figure:
 
 def residuals(results: h5py.File, cells: list[Summary], realizations: int) -> Figure:
     """Input minus fitted foreground power, in the two deepest channels."""
-    (ell, to_dl), (figure, (row,)) = _bins(results), _panels(1, len(cells))
+    (ell, to_dl), (figure, (row,)) = _bins(results), _panels(1, len(cells), sharey=True)
     for axes, cell in zip(row, cells, strict=True):
         group, calibration = results["cells"][cell["name"]], results["calibration"][cell["bands"]]
         residual = (group["input_power"][()] - group["foreground_power"][:realizations]) * to_dl[:, None]
@@ -123,7 +123,6 @@ def residuals(results: h5py.File, cells: list[Summary], realizations: int) -> Fi
             _band(axes, ell, MILLI * residual[..., channel], color=f"C{index}", label=label)
         axes.axhline(0, color="0.5", linewidth=1)
         axes.set(title=model_label(cell), xlabel="ℓ", ylabel="ΔD_ℓ [10⁻³ μK²]")
-        axes.sharey(row[0])
     return _with_legend(figure)
 
 
@@ -144,9 +143,9 @@ def _distinct(cells: list[Summary], key: str) -> list[Any]:
     return list(dict.fromkeys(cell[key] for cell in cells))
 
 
-def _panels(rows: int, columns: int, height: float = 2.9) -> tuple[Figure, Any]:
+def _panels(rows: int, columns: int, *, height: float = 2.9, sharey: bool = False) -> tuple[Figure, Any]:
     figure = Figure((10, height * rows + 0.5), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False)
+    return figure, figure.subplots(rows, columns, squeeze=False, sharey=sharey)
 
 
 def _with_legend(figure: Figure) -> Figure:

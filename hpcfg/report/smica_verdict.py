@@ -8,6 +8,7 @@ import numpy as np
 Summary = dict[str, Any]
 
 ALARM_SIGMA = 3
+SKEW = 0.2  # in sigmas; the mean of a posterior of power lies this far above its peak
 POOR_FIT_P = 0.02
 PRIOR_SHIFT = 0.5  # in sigmas, between an end of the posterior's interval and that of the profile's
 MODEL_SHIFT = 2  # in the larger of two models' sigmas
@@ -23,10 +24,9 @@ def model_label(entry: Summary) -> str:
     return f"{entry['model']} {entry['n_fg']}"
 
 
-def bias_in_errors(cell: Summary) -> float:
-    """A posterior of power is skewed upwards, so r counts as biased only if peak and mean are both off."""
-    offsets = [(cell[key] - cell["r_true"]) / cell["r_mean_error"] for key in ("r_map_mean", "r_mean")]
-    return min(offsets, key=abs)
+def is_biased(cell: Summary) -> bool:
+    allowed = ALARM_SIGMA * cell["r_mean_error"]
+    return not -allowed < cell["r_mean"] - cell["r_true"] < allowed + SKEW * cell["sigma_mean"]
 
 
 def depends_on_prior(posterior: Sequence[float], profile: Sequence[float], sigma: float) -> bool:
@@ -89,7 +89,7 @@ def _study_verdict(summary: Summary) -> list[str]:
         groups = "; ".join(f"{sky} sky: {', '.join(models)}" for sky, models in skies.items())
         return f"{len(flagged)} of {len(cells)} cells ({groups})"
 
-    biased = [cell for cell in cells if abs(bias_in_errors(cell)) > ALARM_SIGMA]
+    biased = [cell for cell in cells if is_biased(cell)]
     sentences.append(f"r is BIASED in {among(biased)}." if biased else "No bias is detected.")
     tolerance = ALARM_SIGMA / np.sqrt(2 * (summary["realizations"] - 1))
     for sign, word in ((1, "SMALLER"), (-1, "larger")):
