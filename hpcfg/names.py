@@ -5,3 +5,4 @@ from typing import Final, Literal
 Bands = Literal["split", "non-split"]
 ModelName = Literal["hybrid", "parametric", "blind", "paper"]
 DEFAULT_MODEL: Final = "hybrid"
+FEWEST_DRAWS = 800  # over all chains: twice the effective number that convergence asks for

@@ -19,7 +19,7 @@ def fit_dataset(run: SmicaRun, source: PublishedBandPowers) -> Record:
     """Everything that results.h5 holds for such a run."""
     dataset, streams = read_dataset(source.dataset), Streams(run.seed).branch("data")
     if len(source.modes) != len(dataset.windows):
-        raise InputError(f"{source.dataset} has {len(dataset.windows)} bins; give as many band_powers.modes")
+        raise InputError(f"{source.dataset} uses {len(dataset.windows)} bins; give as many band_powers.modes")
     spectra = cmb_spectra(dataset.windows.shape[1] - 1)
     lensing = dataset.windows @ spectra.scalar[1]
     bands = smica.BandPowers(

@@ -16,7 +16,19 @@ from hpcfg.sky.streams import Streams
 from hpcfg.smica.counting import whitened
 
 FEWEST_FOR_A_LIMIT = 100  # draws at r >= 0
-DIAGNOSTICS = ("r_map", "sigma_fisher", "chi2", "dof", "ess", "r_hat", "divergences", "extensions", "converged")
+DIAGNOSTICS = (
+    "moments",
+    "r_floor",
+    "r_map",
+    "sigma_fisher",
+    "chi2",
+    "dof",
+    "ess",
+    "r_hat",
+    "divergences",
+    "extensions",
+    "converged",
+)
 CROSS_CHECKS: tuple[ModelName, ...] = ("hybrid", "parametric", "blind")
 
 
@@ -44,10 +56,12 @@ def fit_record(
         "spectra": np.pad(best.spectra, [(0, 0), (0, absent), (0, absent)]),
         "foreground_power": np.einsum("qii->qi", best.foregrounds),
         "cmb_weights": best.cmb_weights,
+        "moments": best.moments,
+        "r_floor": bands.r_floor,
         "r_map": best.r,
         "sigma_fisher": best.sigma_fisher,
         "profile_interval": posterior.profile_interval,
-        "chi2": chi2_modes @ best.mismatch,
+        "chi2": chi2_modes @ best.mismatch + best.penalty,
         "dof": best.dof,
         "r_draws": posterior.r,
         "ess": posterior.ess,
@@ -83,6 +97,8 @@ def data_summary(
     for choice in dict.fromkeys([*choices, *standard]):
         bands, n_fg = prepare(choice)
         best = smica.best_fit(bands, model=choice.model, n_fg=n_fg)
+        if choice.model == "hybrid" and not best.moments and choice != choices[0]:
+            continue  # that is the parametric model over again
         peaks.append({"model": choice.model, "n_fg": n_fg, "r_map": best.r, "sigma_fisher": best.sigma_fisher})
     return {
         "model": choices[0].model,

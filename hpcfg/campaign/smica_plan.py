@@ -78,7 +78,8 @@ class SmicaPlan:
 def plan_smica(run: SmicaRun) -> SmicaPlan:
     """Read and check every input."""
     (channels, bands), patch, descriptions = _instrument(run), run.patch or Patch(), _skies(run)
-    cells = _cells(run, list(descriptions), bands)
+    cells = _cells(run, list(descriptions), channels, bands)
+    descriptions = {cell.sky: descriptions[cell.sky] for cell in cells}
     hits_map = read_hits(patch.hits, run.maps) if patch.hits else None
     files = run.observed or run.foregrounds
     geometry = Geometry.choose(
@@ -136,24 +137,23 @@ def _skies(run: SmicaRun) -> dict[Foreground, str]:
     return {sky: describe(*sky) for sky in skies}
 
 
-def _cells(run: SmicaRun, skies: list[Foreground], bands: dict[str, list[int]]) -> list[Cell]:
+def _cells(
+    run: SmicaRun, skies: list[Foreground], channels: list[Channel], bands: dict[str, list[int]]
+) -> list[Cell]:
     if (size := len(skies) * len(bands) * len(run.cmb.r) * len(run.fit.choices)) > MAX_CELLS:
         raise InputError(f"the grid has {size} cells; split it into runs of at most {MAX_CELLS}")
-    grid = (Cell(*each) for each in product(skies, bands, run.cmb.r, run.fit.choices))
-    cells = [
-        cell
-        for cell in grid
-        if not any(
-            skip.matches(sky=cell.sky.name, bands=cell.bands, r=cell.r, **cell.choice._asdict())
-            for skip in run.skip
-        )
-    ]
+    grid, skipped = [Cell(*each) for each in product(skies, bands, run.cmb.r, run.fit.choices)], set()
+    for index, skip in enumerate(run.skip):
+        matching = [c for c in grid if skip.matches(sky=c.sky.name, bands=c.bands, r=c.r, **c.choice._asdict())]
+        if not matching:
+            raise InputError(f"skip.{index} matches no cell of the grid; correct or remove it")
+        skipped.update(matching)
+    cells = [cell for cell in grid if cell not in skipped]
     if not cells:
         raise InputError("skip leaves no cell of the grid; narrow it")
     for cell in cells:
-        check_model(
-            cell.choice.model, 1 if cell.choice.n_fg == "auto" else cell.choice.n_fg, len(bands[cell.bands])
-        )
+        frequencies = [channels[index].frequency_ghz for index in bands[cell.bands]]
+        check_model(cell.choice.model, 1 if cell.choice.n_fg == "auto" else cell.choice.n_fg, frequencies)
     return cells
 
 

@@ -102,6 +102,8 @@ def _cell_summary(plan: SmicaPlan, cell: Cell, fits: Mapping[str, Array]) -> dic
         "model": cell.choice.model,
         "n_fg": cell.choice.n_fg,
         "n_fg_mean": fits["n_fg"].mean(),
+        "moments": int(fits["moments"][0]),
+        "r_floor": fits["r_floor"][0],
         "r_true": cell.r,
         "r_mean": means.mean(),
         # The calibration's error is common to all fits. It is that of a mean over as many skies of its own.
@@ -114,7 +116,7 @@ def _cell_summary(plan: SmicaPlan, cell: Cell, fits: Mapping[str, Array]) -> dic
         "interval_68_mean": [low.mean(), high.mean()],
         "profile_68_mean": [profile_low.mean(), profile_high.mean()],
         "profile_coverage_68": np.mean((profile_low <= cell.r) & (cell.r <= profile_high)),
-        "chi2_per_dof": json_number(fits["chi2"].sum() / (fits["dof"].sum() or np.nan)),
+        "chi2_per_dof": json_number(fits["chi2"].sum() / (max(fits["dof"].sum(), 0) or np.nan)),
         "ess_min": json_number(fits["ess"].min()),
         "r_hat_max": json_number(fits["r_hat"].max()),
         "divergences": int(fits["divergences"].sum()),

@@ -34,6 +34,14 @@ class _Definition:
         fields = dict(zip(self["map_names"].split(), self["map_fields"].split(), strict=False))
         used = self.values.get("maps_use", "").split() or fields
         self.maps = [name for name in fields if fields[name] == "B" and name in used]
+        if unknown := [name for name in used if name not in fields]:
+            raise InputError(f"{path} has {unknown[0]} in maps_use but not in map_names; correct it")
+        if not self.maps:
+            raise InputError(f"{path} uses no B map; add some to maps_use")
+        limits = [self.values.get("use_min", "1"), self.values.get("use_max", self["nbins"])]
+        if not (all(each.isdecimal() for each in limits) and 1 <= int(limits[0]) <= int(limits[1])):
+            raise InputError(f"{path} selects no bin; correct nbins, use_min or use_max")
+        self.bins = np.arange(int(limits[0]) - 1, int(limits[1]))
 
     def __getitem__(self, key: str) -> str:
         if key not in self.values:
@@ -42,7 +50,7 @@ class _Definition:
 
     @property
     def window_files(self) -> list[Path]:
-        names = (self["bin_window_files"].replace("%u", str(q + 1)) for q in range(int(self["nbins"])))
+        names = (self["bin_window_files"].replace("%u", str(q + 1)) for q in self.bins)
         return [self.path.parent / name for name in names]
 
     def file(self, key: str) -> Path:
@@ -73,6 +81,7 @@ def read_dataset(path: Path) -> Dataset:
     try:
         _, measured = definition.matrices(definition.file("cl_hat_file"), "cl_hat_order")
         _, noise = definition.matrices(definition.file("cl_noise_file"), "cl_noise_order")
+        measured, noise = measured[definition.bins], noise[definition.bins]
         deepest = np.einsum("qii->i", noise).argmin()
         tables = [definition.matrices(file, "bin_window_in_order") for file in definition.window_files]
         windows = np.zeros((len(tables), int(max(ell.max() for ell, _ in tables)) + 1))
@@ -89,5 +98,5 @@ def read_dataset(path: Path) -> Dataset:
         return Dataset(bandpasses, total * to_cl, noise * to_cl, windows * to_cl[:, 0])
     except InputError:
         raise
-    except ValueError as error:
+    except (IndexError, ValueError) as error:
         raise InputError(f"the tables of {path} cannot be read ({error}); copy them again") from None

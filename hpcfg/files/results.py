@@ -57,6 +57,8 @@ QUANTITIES = {
     "extensions": Quantity("", "how many times the chains were doubled"),
     "cmb_weights": Quantity("", "the weights [bin, channel] of the cleaned map"),
     "r_draws": Quantity("", "posterior draws of r [chain, draw]"),
+    "moments": Quantity("", "the moments that the hybrid model had bands for"),
+    "r_floor": Quantity("", "the r at which the CMB's power reaches zero, and the prior ends"),
     "r_map": Quantity("", "the most probable r"),
     "sigma_fisher": Quantity("", "the Fisher error on r"),
     "chi2": Quantity("", "-2 ln L at the MAP relative to a perfect fit, at the noise's mode counts"),

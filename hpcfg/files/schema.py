@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from hpcfg.files.units import EXAMPLES, parse_unit
-from hpcfg.names import DEFAULT_MODEL, Bands, ModelName
+from hpcfg.names import DEFAULT_MODEL, FEWEST_DRAWS, Bands, ModelName
 
 
 def _anchored(path: Path, info: ValidationInfo) -> Path:
@@ -31,6 +31,16 @@ def _known_unit(text: str) -> str:
     return text
 
 
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _count_or_auto(value: Any) -> Any:
+    if value != "auto" and not (type(value) is int and value >= 1):
+        raise ValueError(f'{value!r} is no number of components; give 1 or more, or "auto"')
+    return value
+
+
 def _distinct(values: list[Any]) -> list[Any]:
     if not values or len(set(values)) < len(values):
         raise ValueError("list at least one value, and each only once")
@@ -38,7 +48,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 Distinct = AfterValidator(_distinct)
-OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+OneOrMore = BeforeValidator(_as_list)
 FilePath = Annotated[Path, AfterValidator(_anchored)]
 Units = Annotated[str, AfterValidator(_known_unit)]
 Coordinates = Annotated[
@@ -51,7 +61,7 @@ Multipole = Annotated[int, Field(ge=2, le=3000)]
 Frequency = Annotated[float, Field(ge=1, le=3000)]
 Fwhm = Annotated[float, Field(ge=0, le=600)]
 SkyName = Annotated[str, Field(pattern=r"^\w+(\+\w+)*$")]
-ComponentCount = Annotated[int, Field(ge=1)] | Literal["auto"]
+ComponentCount = Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto)]
 Taper = Annotated[float, Field(gt=0, le=45)]
 
 
@@ -176,12 +186,15 @@ class Fit(Section):
     @model_validator(mode="before")
     @classmethod
     def _auto_is_blind(cls, table: Any) -> Any:
-        return {"model": "blind", **table} if isinstance(table, dict) and table.get("n_fg") == "auto" else table
+        counted = isinstance(table, dict) and "auto" in _as_list(table.get("n_fg"))
+        return {"model": "blind", **table} if counted else table
 
     @model_validator(mode="after")
-    def _only_blind_components_are_counted(self) -> Self:
+    def _can_succeed(self) -> Self:
         if "auto" in self.n_fg and self.model != ["blind"]:
             raise ValueError('n_fg = "auto" counts blind components; set model = "blind"')
+        if self.chains * self.draws < FEWEST_DRAWS:
+            raise ValueError(f"so few draws cannot converge; raise chains x draws to {FEWEST_DRAWS}")
         return self
 
     @field_validator("bin_edges")

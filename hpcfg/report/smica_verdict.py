@@ -8,7 +8,9 @@ import numpy as np
 Summary = dict[str, Any]
 
 ALARM_SIGMA = 3
+NEAR_FLOOR = 2  # in sigmas
 SKEW = 0.2  # in sigmas; the mean of a posterior of power lies this far above its peak
+AT_FLOOR = 1.5  # the same, where the posterior is cut off at the true r
 POOR_FIT_P = 0.02
 PRIOR_SHIFT = 0.5  # in sigmas, between an end of the posterior's interval and that of the profile's
 MODEL_SHIFT = 2  # in the larger of two models' sigmas
@@ -17,6 +19,12 @@ FEW_CELLS = 4  # up to here, each cell gets a sentence
 
 def verdict(summary: Summary) -> list[str]:
     sentences = _data_verdict(summary["data"]) if "data" in summary else []
+    fits = summary["cells"] + ([summary["data"]] if "data" in summary else [])
+    if any(fit["model"] == "hybrid" and fit["moments"] < min(fit["n_fg"], 2) for fit in fits):
+        sentences.append(
+            "There are too few frequencies for all of the hybrid model's moments, so spectral indices that "
+            "vary can still BIAS r."
+        )
     return sentences + (_study_verdict(summary) if summary["cells"] else [])
 
 
@@ -26,7 +34,12 @@ def model_label(entry: Summary) -> str:
 
 def is_biased(cell: Summary) -> bool:
     allowed = ALARM_SIGMA * cell["r_mean_error"]
-    return not -allowed < cell["r_mean"] - cell["r_true"] < allowed + SKEW * cell["sigma_mean"]
+    lift = AT_FLOOR if near_floor(cell) else SKEW
+    return not -allowed < cell["r_mean"] - cell["r_true"] < allowed + lift * cell["sigma_mean"]
+
+
+def near_floor(cell: Summary) -> bool:
+    return cell["r_true"] - cell["r_floor"] < NEAR_FLOOR * cell["sigma_mean"]
 
 
 def depends_on_prior(posterior: Sequence[float], profile: Sequence[float], sigma: float) -> bool:
@@ -47,8 +60,10 @@ def _data_verdict(data: Summary) -> list[str]:
     ]
     if not data["converged"]:
         sentences.append(
-            "The fit did NOT converge even when extended, so do not quote it. Try a lower fit.n_fg."
+            "The fit did NOT converge even when extended: do not quote it. Raise fit.draws or lower fit.n_fg."
         )
+    if data["r_map"] - data["r_floor"] < data["sigma"]:
+        sentences.append("The CMB's power cannot be negative, which LIFTS that mean: quote the upper limit.")
     low, high = data["profile_68"]
     leans = depends_on_prior(data["interval_68"], data["profile_68"], data["sigma"])
     sentences.append(
@@ -90,7 +105,12 @@ def _study_verdict(summary: Summary) -> list[str]:
         return f"{len(flagged)} of {len(cells)} cells ({groups})"
 
     biased = [cell for cell in cells if is_biased(cell)]
-    sentences.append(f"r is BIASED in {among(biased)}." if biased else "No bias is detected.")
+    lifted = [cell for cell in cells if near_floor(cell)]
+    if lifted:
+        sentences.append(f"The CMB's power cannot be negative, which LIFTS the mean r in {among(lifted)}.")
+    sentences.append(
+        f"r is BIASED in {among(biased)}." if biased else f"No {'other ' * bool(lifted)}bias is detected."
+    )
     tolerance = ALARM_SIGMA / np.sqrt(2 * (summary["realizations"] - 1))
     for sign, word in ((1, "SMALLER"), (-1, "larger")):
         if off := [cell for cell in cells if sign * (cell["r_scatter"] / cell["sigma_mean"] - 1) > tolerance]:

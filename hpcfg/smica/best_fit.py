@@ -8,9 +8,8 @@ import numpy as np
 from hpcfg.arrays import FloatArray
 from hpcfg.names import DEFAULT_MODEL, ModelName
 from hpcfg.smica.band_powers import BandPowers
-from hpcfg.smica.models.blind import Faint
 from hpcfg.smica.peak import Position
-from hpcfg.smica.search import BRIGHT, find_peak, in_pivot_convention
+from hpcfg.smica.search import BRIGHT, find_peak, in_pivot_convention, moment_count
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,10 @@ class BestFit:
     foregrounds: FloatArray  # [bin, channel, channel]
     covariance: FloatArray  # the same with CMB and noise
     mismatch: FloatArray  # [bin], -2 ln L per mode; NaN where the data have too few modes for a determinant
+    penalty: float  # -2 ln of the Gaussian constraints, each of which counts as a datum
     chi2: float
     dof: int
+    moments: int
     peak: Position
 
     @property
@@ -48,13 +49,14 @@ def best_fit(bands: BandPowers, *, model: ModelName = DEFAULT_MODEL, n_fg: int =
     with jax.enable_x64():
         peak = find_peak(bands, model, n_fg)
         sky, sigma = peak.sky, float(peak.spread[0, 0])
+        penalty = -2 * float(peak.term.log_constraint)
     bins, channels = bands.noise.shape[:2]
     ratio = np.linalg.solve(sky.covariance, bands.covariance)
     sign, log_det = np.linalg.slogdet(ratio)
     log_det[(sign <= 0) | (bands.modes < channels)] = np.nan
     mismatch = np.einsum("qii->q", ratio) - log_det - channels
     integrated = 0 if model == "paper" else min(n_fg, BRIGHT)
-    idle = sum(part.count for part in peak.model.parts if isinstance(part, Faint))  # the means of their logits
+    fitted = sum(part.unconstrained for part in peak.model.parts)
     mixing, spectra = in_pivot_convention(sky, bands, rebase=model in ("blind", "paper"))
     return BestFit(
         r=float(peak.point[0]),
@@ -64,7 +66,9 @@ def best_fit(bands: BandPowers, *, model: ModelName = DEFAULT_MODEL, n_fg: int =
         foregrounds=sky.mixing @ sky.spectra @ sky.mixing.mT,
         covariance=sky.covariance,
         mismatch=mismatch,
-        chi2=float(bands.modes @ mismatch),
-        dof=bins * (channels * (channels + 1) - integrated * (integrated + 1)) // 2 - peak.point.size + idle,
+        penalty=penalty,
+        chi2=float(bands.modes @ mismatch) + penalty,
+        dof=bins * (channels * (channels + 1) - integrated * (integrated + 1)) // 2 - fitted,
+        moments=moment_count(model, n_fg, bands.frequencies_ghz),
         peak=peak,
     )

@@ -4,6 +4,7 @@ import numpy as np
 
 from hpcfg.arrays import FloatArray
 from hpcfg.smica.band_powers import BandPowers
+from hpcfg.smica.search import distinct_bands
 
 FALSE_ALARM = 0.02  # the chance of counting one component too many
 NULL_DRAWS = 500
@@ -23,7 +24,7 @@ def count_components(
     `null` is band powers [draw, bin, channel, channel] of those two alone. Without it, Gaussian modes stand in.
     Tensor modes that are strong enough count as a component too, which widens the error but does not bias r.
     """
-    channels = bands.frequencies_ghz.size
+    channels, most = bands.frequencies_ghz.size, distinct_bands(bands.frequencies_ghz) - 1
     if null is None:
         draw = (rng or np.random.default_rng(0)).standard_normal
         modes = (draw((NULL_DRAWS, channels, int(np.clip(count, 1, 2000)))) for count in bands.modes)
@@ -33,11 +34,11 @@ def count_components(
     else:
         simulated = whitened(null, bands)
     values, vectors = np.linalg.eigh(whitened(bands.covariance, bands))
-    for count in range(1, channels - 1):
+    for count in range(1, most):
         rest = vectors[..., :-count]
         largest = np.linalg.eigvalsh(rest.mT @ simulated @ rest)[..., -1]
         mean, deviation = largest.mean(axis=0), largest.std(axis=0)
         threshold = np.quantile(((largest - mean) / deviation).max(axis=1), 1 - FALSE_ALARM)
         if np.max((values[:, -count - 1] - mean) / deviation) < threshold:
             return count
-    return channels - 1
+    return most

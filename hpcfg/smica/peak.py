@@ -10,8 +10,8 @@ from scipy.optimize import OptimizeResult, minimize
 
 from hpcfg.arrays import FloatArray
 from hpcfg.smica.band_powers import BandPowers
-from hpcfg.smica.likelihood import Components, Decomposition, Likelihood
-from hpcfg.smica.models.model import Model
+from hpcfg.smica.likelihood import Decomposition, Likelihood
+from hpcfg.smica.models.model import Model, Term
 
 IMPOSSIBLE = 1e6  # what a step costs that leaves the positive covariances
 PROFILE_STEPS = 30
@@ -28,8 +28,8 @@ _curvature = jax.jit(jax.hessian(cost))
 
 
 @jax.jit
-def _components(model: Model, point: jax.Array) -> Components:
-    return model.at(point).components
+def _term(model: Model, point: jax.Array) -> Term:
+    return model.at(point)
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,12 @@ class Position:
         return float(_cost_and_slope(self.point, *self._arguments)[0])
 
     @cached_property
+    def term(self) -> Term:
+        return jax.device_get(_term(self.model, self.point))
+
+    @cached_property
     def sky(self) -> Decomposition:
-        return Decomposition.of(jax.device_get(_components(self.model, self.point)), self.bands)
+        return Decomposition.of(self.term.components, self.bands)
 
     @cached_property
     def spread(self) -> FloatArray:

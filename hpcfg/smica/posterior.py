@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcfg.arrays import FloatArray
 from hpcfg.errors import InputError
-from hpcfg.names import DEFAULT_MODEL, ModelName
+from hpcfg.names import DEFAULT_MODEL, FEWEST_DRAWS, ModelName
 from hpcfg.smica.band_powers import BandPowers
 from hpcfg.smica.best_fit import BestFit, best_fit
 from hpcfg.smica.counting import count_components
@@ -32,7 +32,7 @@ class Posterior(Draws):
 def fit(
     bands: BandPowers,
     *,
-    model: ModelName = DEFAULT_MODEL,
+    model: ModelName | None = None,
     n_fg: int | Literal["auto"] = 2,
     seed: int = 0,
     chains: int = 4,
@@ -40,7 +40,9 @@ def fit(
     draws: int = 1000,
 ) -> Posterior:
     """Sample r and the foregrounds. `warmup` and `draws` are per chain; docs/methods.md has the models."""
-    rng = np.random.default_rng(seed)
+    if chains < 2 or warmup < 20 or chains * draws < FEWEST_DRAWS:
+        raise InputError(f"give at least 2 chains, 20 warm-up steps and {FEWEST_DRAWS} draws over all chains")
+    rng, model = np.random.default_rng(seed), model or ("blind" if n_fg == "auto" else DEFAULT_MODEL)
     if n_fg == "auto":
         if model != "blind":
             raise InputError('n_fg = "auto" counts blind components; set model = "blind"')

@@ -1,5 +1,6 @@
 """Finding each model's highest peak from the data alone: the bright components first, then the rest."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -19,28 +20,40 @@ from hpcfg.smica.peak import Position
 
 BRIGHT = 2  # components whose spectra are integrated out
 STARTS = 3  # the likelihood can have several peaks when a component is faint
+SAME_BAND = 0.03  # channels closer than this in frequency see the same colours
+SWALLOWED = 10  # a peak with this many times another's error on r has a spare column in the CMB's place
 
 
-def check_model(model: str, n_fg: int, channels: int) -> None:
+def distinct_bands(frequencies_ghz: Sequence[float] | FloatArray) -> int:
+    return 1 + int(np.sum(np.diff(np.log(np.sort(frequencies_ghz))) > SAME_BAND))
+
+
+def moment_count(model: ModelName, n_fg: int, frequencies_ghz: Sequence[float] | FloatArray) -> int:
+    """The hybrid model has a moment for each law, as far as there are bands left over for them."""
+    return min(n_fg, BRIGHT, distinct_bands(frequencies_ghz) - 1 - n_fg) if model == "hybrid" else 0
+
+
+def check_model(model: str, n_fg: int, frequencies_ghz: Sequence[float] | FloatArray) -> None:
     """Refuse a model that the channels cannot constrain."""
+    bands = distinct_bands(frequencies_ghz)
     if model not in get_args(ModelName):
         raise InputError(f"unknown model {model!r}; choose from {get_args(ModelName)}")
-    if model == "paper" and not (2 <= n_fg <= 4 and channels >= 5):
-        raise InputError(
-            'the paper\'s model has n_fg = 2, 3 or 4 and needs five channels; choose model = "blind"'
-        )
-    if not 1 <= n_fg < channels:
-        raise InputError(f"n_fg = {n_fg} does not suit {channels} channels; keep it from 1 to {channels - 1}")
+    if model == "paper" and not (2 <= n_fg <= 4 and bands >= 5):
+        raise InputError('the paper\'s model has n_fg = 2, 3 or 4 and needs five bands; choose model = "blind"')
+    if not 1 <= n_fg < bands:
+        remedy = f"keep it from 1 to {bands - 1}" if bands > 1 else "add channels at other frequencies"
+        raise InputError(f"n_fg = {n_fg} does not suit {bands} distinct frequencies; {remedy}")
 
 
 def find_peak(bands: BandPowers, model: ModelName, n_fg: int) -> Position:
     channels = bands.frequencies_ghz.size
-    check_model(model, n_fg, channels)
+    check_model(model, n_fg, bands.frequencies_ghz)
     cmb, bright = Cmb(np.ones(channels), bands.tensor, bands.lensing, bands.lensing_error), min(n_fg, BRIGHT)
     if model in ("blind", "paper"):
         starts = _eigenvector_starts(bands, bright)
-        climbs = (_at(bands, cmb, r, Subspace.around(mixing, bands)).climbed() for r, mixing in starts)
-        peak = min(climbs, key=lambda each: each.cost)
+        climbs = [_at(bands, cmb, r, Subspace.around(mixing, bands)).climbed() for r, mixing in starts]
+        widest = SWALLOWED * min(each.spread[0, 0] for each in climbs)
+        peak = min((each for each in climbs if each.spread[0, 0] <= widest), key=lambda each: each.cost)
         peak = _at(bands, cmb, peak.point[0], Subspace.around(peak.sky.mixing[0], bands)).climbed()
     else:
         # Far from the peak the Fisher matrix is a poor guide, so the climb is made twice.
@@ -48,7 +61,7 @@ def find_peak(bands: BandPowers, model: ModelName, n_fg: int) -> Position:
     if model == "paper":
         part, start = PaperForegrounds.near(*in_pivot_convention(peak.sky, bands, rebase=True), bands, n_fg)
         return Position(bands, Model((cmb, part)), np.r_[peak.point[: cmb.size], start]).climbed().climbed()
-    if model == "hybrid" and (moments := min(bright, channels - 1 - n_fg)):
+    if moments := moment_count(model, n_fg, bands.frequencies_ghz):
         point = np.pad(peak.point, (0, moments * laws.bins))
         peak = Position(bands, Model((cmb, replace(laws, moments=moments))), point).climbed().climbed()
     if n_fg > bright:
@@ -105,6 +118,10 @@ def _eigenvector_starts(bands: BandPowers, count: int) -> list[tuple[float, Floa
         whiten @ (bands.covariance[:, None] - cmb.T[..., None, None]) @ whiten.mT
     ).eigenvectors
     mixing = root @ vectors[..., ::-1][..., :count]
-    score = np.nan_to_num(np.asarray(_scan(Likelihood.of(bands), cmb, mixing)), nan=-np.inf)
-    best = score.argmax(axis=1)
-    return [(trials[best[q]], mixing[q, best[q]]) for q in np.argsort(-score.max(axis=1))[:STARTS]]
+    starts = []
+    # The start for one column fewer is the one that matters where the sky has fewer components.
+    for columns, kept in [(count, STARTS), (count - 1, 1)]:
+        score = np.nan_to_num(np.asarray(_scan(Likelihood.of(bands), cmb, mixing[..., :columns])), nan=-np.inf)
+        best = score.argmax(axis=1)
+        starts += [(trials[best[q]], mixing[q, best[q]]) for q in np.argsort(-score.max(axis=1))[:kept]]
+    return starts

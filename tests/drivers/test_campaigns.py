@@ -22,6 +22,7 @@ from support import (
 
 from hpcfg.campaign.biposh_plan import plan_biposh
 from hpcfg.campaign.smica_plan import plan_smica
+from hpcfg.errors import InputError
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import BiposhRun, SmicaRun
@@ -175,6 +176,8 @@ def test_the_papers_grid_has_28_cells():
     cells = plan_smica(load_run(SmicaRun, "smica-cmbs4", ["nside=32", "fit.bin_edges=[12, 40]"])).cells
     assert len({cell.name for cell in cells}) == 28
     assert {cell.choice.n_fg for cell in cells if cell.sky.name == "low"} == {2}
+    with pytest.raises(InputError, match="matches no cell"):
+        plan_smica(load_run(SmicaRun, "smica-cmbs4", ["skip.0.sky=lwo"]))
 
 
 @pytest.mark.slow

@@ -63,6 +63,8 @@ def test_overrides_reach_tables_lists_and_unquoted_text():
         ("patch.hits={path = 'a'}", "unknown key patch.hits.path"),
         ("fit.bin_edges=[50, 40]", "rising"),
         ("fit.model=ilc", "'blind'"),
+        ("fit.n_fg=Auto", 'or "auto"'),
+        ("fit.draws=50", "cannot converge"),
         ("fit.n_fg=auto", "counts blind components"),
         ("channel.0.depth_uk_arcmin=nan", "channel.0.depth_uk_arcmin"),
         ("channel.0.alpha_knee=-2", "greater than or equal to 0"),

@@ -16,6 +16,7 @@ from hpcfg.sky.bandpass import Bandpass
 from hpcfg.smica.counting import count_components
 from hpcfg.smica.likelihood import Components, Decomposition, Likelihood
 from hpcfg.smica.models.blind import Faint
+from hpcfg.smica.search import moment_count
 
 NU = np.array([20.0, 30, 40, 90, 150, 220, 270])
 MODES, TENSOR, SHAPE = (
@@ -92,7 +93,8 @@ def test_parametric_columns_pass_through_the_bandpasses():
     columns = np.sum(laws(nu) * weights, axis=2) / weights.sum(axis=1)
     bands = bands_of(sky(0.003, columns), bandpasses=[Bandpass.tabulated(each, np.ones(61)) for each in nu])
     best = smica.best_fit(bands, model="parametric")
-    assert best.r == pytest.approx(0.003, abs=0.02 * best.sigma_fisher) and best.chi2 < 0.1
+    assert best.r == pytest.approx(0.003, abs=0.02 * best.sigma_fisher) and best.chi2 - best.penalty < 0.1
+    assert best.penalty == pytest.approx((0.15 / 0.2) ** 2 + (0.2 / 0.3) ** 2, rel=0.1)
     np.testing.assert_allclose(best.mixing.T, columns / columns[[0, 1], [-1, 0], None], rtol=5e-3)
 
 
@@ -101,7 +103,7 @@ def test_moments_remove_the_bias_that_varying_indices_give_two_components():
     blind, hybrid = smica.best_fit(bands, model="blind"), smica.best_fit(bands)
     assert blind.r - 0.003 > 3 * blind.sigma_fisher
     assert hybrid.r == pytest.approx(0.003, abs=0.1 * hybrid.sigma_fisher)
-    assert hybrid.dof == 3 * 28 - (1 + 3 + 3 * 3 + 2 * 3)
+    assert hybrid.dof == 3 * 28 - (1 + 3 * 3 + 2 * 3)
 
 
 @pytest.mark.slow
@@ -164,6 +166,24 @@ def test_components_are_counted_with_few_false_alarms():
     assert min(two) == 2 and np.mean(np.equal(two, 2)) > 0.9
     strong = [(MOMENTS[0], 1000), (MOMENTS[1], 4000)]
     assert [count_components(bands_of(sky(0, extra=strong[:count]), 0)) for count in (1, 2)] == [3, 4]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_spare_blind_column_does_not_take_the_place_of_a_strong_cmb(seed):
+    best = smica.best_fit(bands_of(sky(0.05, (DUST, 0 * SYNCHROTRON)), seed), model="blind")
+    assert best.sigma_fisher < 0.01 and abs(best.r - 0.05) < 3 * best.sigma_fisher
+
+
+def test_channels_in_one_band_count_once():
+    receivers = replace(bands_of(sky(0)), frequencies_ghz=[150, 150, 150, 151, 220, 220, 220])
+    with pytest.raises(InputError, match="2 distinct frequencies"):
+        smica.fit(receivers)
+    assert [moment_count("hybrid", 2, [95, 150, 150, 220, *more]) for more in ([], [30], [30, 40], NU)] == [
+        0,
+        1,
+        2,
+        2,
+    ]
 
 
 def test_models_that_the_channels_cannot_constrain_are_refused():

@@ -39,6 +39,10 @@ class Subspace:
         return self.centre.shape[-1] * self.complement.shape[-1]
 
     @property
+    def unconstrained(self) -> int:
+        return self.size
+
+    @property
     def stiffness(self) -> FloatArray:
         return np.full(self.size, float(len(self.centre)))
 
@@ -73,6 +77,10 @@ class Faint:
     @property
     def size(self) -> int:
         return self.count * (self.basis.shape[1] + self.noise.size)
+
+    @property
+    def unconstrained(self) -> int:
+        return self.size - self.count  # the means of the logits do nothing
 
     @property
     def stiffness(self) -> FloatArray:

@@ -47,6 +47,10 @@ class Laws:
         return MEANS.size + self.moments * self.bins
 
     @property
+    def unconstrained(self) -> int:
+        return self.moments * self.bins
+
+    @property
     def stiffness(self) -> FloatArray:
         return np.zeros(self.size)
 

@@ -30,6 +30,10 @@ class Part(Protocol):
     def size(self) -> int: ...
 
     @property
+    def unconstrained(self) -> int:
+        """The degrees of freedom that its parameters take from the data."""
+
+    @property
     def stiffness(self) -> FloatArray:
         """A curvature for each parameter, which keeps the Fisher matrix regular where data say nothing."""
 
@@ -49,6 +53,10 @@ class Cmb:
     @property
     def size(self) -> int:
         return 1 if self.lensing_error is None else 2
+
+    @property
+    def unconstrained(self) -> int:
+        return 1
 
     @property
     def stiffness(self) -> FloatArray:

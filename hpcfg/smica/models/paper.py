@@ -60,6 +60,10 @@ class PaperForegrounds:
         return self.unknown.size + (3 + len(self.units)) * self.units.shape[1]
 
     @property
+    def unconstrained(self) -> int:
+        return self.size
+
+    @property
     def stiffness(self) -> FloatArray:
         return np.r_[np.ones(self.size - self.units.size), np.full(self.units.size, 1e-3)]
 
