@@ -24,7 +24,7 @@ def main(parts):
         rows = (row for module in (sampling, simulation, estimator) for row in module.rows())
         print_table(["Work", "hpcfg", "Baseline", "Ratio"], rows)
     if "memory" in parts:
-        print_table(["Run at Nside 512", "Realizations", "Peak memory", "Time"], memory.rows())
+        print_table(["Run at Nside 512", "Realizations", "Peak memory"], memory.rows())
 
 
 if __name__ == "__main__":

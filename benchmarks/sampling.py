@@ -100,7 +100,7 @@ def row(sky, bands, n_fg, count):
     # With faint components the priors differ, and so may the posteriors.
     assert n_fg > 2 or np.all(np.abs(mean - their_mean) < 0.5 * sigma), "the two samplers disagree"
     label = f"Effective samples of r, {n_fg} components, {sky} sky, {bands} bands"
-    return label, f"{ours:,.0f} /s", f"{theirs:,.3g} /s", f"{ours / theirs:.0f}x"
+    return label, f"{ours:,.0f} /s", f"{theirs:,.1f} /s", f"{ours / theirs:.0f}x"
 
 
 def rows():
