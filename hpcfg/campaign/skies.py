@@ -48,11 +48,9 @@ def named_sky(
         for model in models:
             for band, bandpass in zip(alm, bandpasses, strict=True):
                 band += polarization_alm(emission(model, bandpass), geometry.lmax)
-        return (
-            alm
-            if name in BUILT_IN
-            else filter_alm(alm, 1 / pixel_window(nside, geometry.lmax).astype(np.float32))
-        )
+        if name in BUILT_IN:
+            return alm
+        return filter_alm(alm, 1 / pixel_window(nside, geometry.lmax).astype(np.float32))
 
     stored = cached("sky", (name, key, list(bandpasses), geometry.nside, version("pysm3")), generate)
     return (rotate_alm(np.array(alm, complex), rotation) for alm in stored)

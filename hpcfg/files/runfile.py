@@ -43,8 +43,7 @@ def load_run(schema: type[RunT], name: str, overrides: Sequence[str] = ()) -> Ru
 
 def dump_run(run: Run) -> str:
     """TOML with every default filled in."""
-    settings = run.model_dump(mode="json", exclude_none=True)
-    return tomli_w.dumps(settings)
+    return tomli_w.dumps(run.model_dump(mode="json", exclude_none=True))
 
 
 def flat_settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -7,11 +7,13 @@ import sacc
 from support import (
     assert_outputs_complete,
     datasets,
+    dust_law,
     gaussian_alm,
     latitude_deg,
     launch,
     qu_maps,
     relative_error,
+    rj_to_cmb,
     run_tiny,
     summary_of,
     write_fits,
@@ -20,9 +22,10 @@ from support import (
 import hpcfg
 from hpcfg.campaign.biposh_plan import plan_biposh
 from hpcfg.campaign.skies import cmb_spectra
+from hpcfg.campaign.smica_plan import plan_smica
 from hpcfg.errors import InputError
 from hpcfg.files.runfile import load_run
-from hpcfg.files.schema import BiposhRun
+from hpcfg.files.schema import BiposhRun, SmicaRun
 
 SPLITS = """
     maps = {coordinates = "equatorial", pixel_window = false}
@@ -100,6 +103,7 @@ def test_inputs_that_cannot_give_a_right_answer_are_refused(tmp_path, overrides,
         plan_of(tmp_path / "run", *overrides, **options)
 
 
+@pytest.mark.slow
 def test_an_exported_realization_gives_the_r_that_it_gave_in_the_study(tmp_path):
     study, name = tmp_path / "study", "low_non-split_r0.02"
     run_tiny("smica", study, "realizations=2", "output.observed_maps=[1]")
@@ -162,3 +166,25 @@ def test_r_comes_back_from_maps_that_healpy_made(tmp_path):
     assert data["converged"] and data["sigma"] < 0.15 * r and abs(data["r"] - r) < 3 * data["sigma"]
     assert data["chi2_p_value"] > 0.04
     assert cell["sky"] == "fitted" and cell["sigma_mean"] == pytest.approx(data["sigma"], rel=0.2)
+
+
+def test_a_simulated_sky_passes_through_the_channels_bandpasses(tmp_path):
+    nu = np.linspace(190, 260, 71)
+    np.savetxt(tmp_path / "wide.csv", np.c_[nu, np.ones(71)], delimiter=",", header="GHz,response")
+    lines = ['sky.name = "low"', "patch.field_of_view_deg = 60", "fit = {bin_edges = [12, 40], n_fg = 1}"]
+    for frequency, extra in [(353, ""), (220, 'bandpass = "wide.csv"')]:
+        lines += [
+            "[[channel]]",
+            f"frequency_ghz = {frequency}",
+            "fwhm_arcmin = 10",
+            "depth_uk_arcmin = 1",
+            extra,
+        ]
+    (tmp_path / "run.toml").write_text("\n".join(lines))
+    ((dust, banded),) = plan_smica(load_run(SmicaRun, str(tmp_path / "run.toml"))).fixed_modes.values()
+    weights = nu**2 / rj_to_cmb(nu)
+    expected = np.average(dust_law(nu, 1.48, 19.6), weights=weights) / dust_law(353, 1.48, 19.6)
+    assert np.vdot(dust, banded).real / np.vdot(dust, dust).real == pytest.approx(expected, rel=0.005)
+    assert expected / (dust_law(220, 1.48, 19.6) / dust_law(353, 1.48, 19.6)) > 1.05
+    with pytest.raises(InputError, match=r"wide\.csv is centred on 22"):
+        plan_smica(load_run(SmicaRun, str(tmp_path / "run.toml"), ["channel.1.frequency_ghz=150"]))

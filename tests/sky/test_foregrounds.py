@@ -133,7 +133,7 @@ def test_the_papers_pysm_presets_run_from_stand_in_templates(tmp_path, monkeypat
         }.items():
             stand_ins[f"mkd_dust/2048/thermaldust_{name}{layer}.fits"] = value
     for name, (values, units) in stand_ins.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         write_fits(tmp_path / name, values, None, units, dtype=np.float32)
     np.savetxt(tmp_path / "pysm_2/emissivity.txt", [[1, 1], [1000, 1]])
 

@@ -1,0 +1,30 @@
+"""The keys of run files. docs/run-files.md describes them for users."""
+
+from hpcfg.files.schema.biposh import BiposhRun
+from hpcfg.files.schema.common import MapDefaults, MapFile, Run
+from hpcfg.files.schema.smica import (
+    ChannelTable,
+    Fit,
+    ModelChoice,
+    Output,
+    Patch,
+    PublishedBandPowers,
+    SmicaRun,
+)
+
+__all__ = [
+    "SCHEMAS",
+    "BiposhRun",
+    "ChannelTable",
+    "Fit",
+    "MapDefaults",
+    "MapFile",
+    "ModelChoice",
+    "Output",
+    "Patch",
+    "PublishedBandPowers",
+    "Run",
+    "SmicaRun",
+]
+
+SCHEMAS: dict[str, type[Run]] = {"smica": SmicaRun, "biposh": BiposhRun}

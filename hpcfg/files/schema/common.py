@@ -1,0 +1,109 @@
+"""The keys and kinds of value that both campaigns have."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from hpcfg.files.units import EXAMPLES, parse_unit
+
+
+def _anchored(path: Path, info: ValidationInfo) -> Path:
+    return (info.context / path.expanduser()).resolve() if info.context else path
+
+
+def _known_unit(text: str) -> str:
+    if parse_unit(text) is None:
+        raise ValueError(f"unknown units {text!r}; write them like {EXAMPLES}")
+    return text
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _count_or_auto(value: Any) -> Any:
+    if value != "auto" and not (type(value) is int and value >= 1):
+        raise ValueError(f'{value!r} is no number of components; give 1 or more, or "auto"')
+    return value
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if not values or len(set(values)) < len(values):
+        raise ValueError("list at least one value, and each only once")
+    return values
+
+
+Distinct = AfterValidator(_distinct)
+OneOrMore = BeforeValidator(as_list)
+FilePath = Annotated[Path, AfterValidator(_anchored)]
+Units = Annotated[str, AfterValidator(_known_unit)]
+Coordinates = Annotated[
+    Literal["galactic", "equatorial", "ecliptic"],
+    BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
+]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Count = Annotated[int, Field(ge=2, le=1_000_000)]
+Multipole = Annotated[int, Field(ge=2, le=3000)]
+Frequency = Annotated[float, Field(ge=1, le=3000)]
+Fwhm = Annotated[float, Field(ge=0, le=600)]
+SkyName = Annotated[str, Field(pattern=r"^\w+(\+\w+)*$")]
+ComponentCount = Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto)]
+Taper = Annotated[float, Field(gt=0, le=45)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class MapDefaults(Section):
+    """For files that do not say so themselves."""
+
+    coordinates: Coordinates | None = None
+    units: Units | None = None
+    pixel_window: bool = True
+
+
+class FileDetails(Section):
+    """What is known of one very file. Its header must not contradict it."""
+
+    column: str | None = None
+    units: Units | None = None
+    coordinates: Coordinates | None = None
+    ordering: Literal["ring", "nested"] | None = None
+
+
+class MapFile(FileDetails):
+    file: FilePath
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_path(cls, value: Any) -> Any:
+        return {"file": value} if isinstance(value, str) else value
+
+
+class Sky(Section):
+    name: Annotated[list[SkyName], OneOrMore, Distinct]
+    seed: Annotated[list[Seed], OneOrMore, Distinct] = [0]
+
+
+class Run(Section):
+    """The keys that both campaigns have."""
+
+    FREE_KEYS: ClassVar[tuple[str, ...]] = ("realizations", "device", "threads")  # may change on a rerun
+
+    seed: Seed = 0
+    realizations: Count = 96
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    threads: Annotated[int, Field(ge=1)] | None = None
+    nside: Literal[32, 64, 128, 256, 512, 1024, 2048] | None = None
+    maps: MapDefaults = MapDefaults()
+    sky: Sky | None = None
