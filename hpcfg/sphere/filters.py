@@ -1,5 +1,7 @@
 """Responses in multipole: beams, pixel windows and smooth cuts."""
 
+from functools import lru_cache
+
 import ducc0
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -25,6 +27,7 @@ def gaussian_beam(fwhm_arcmin: float, lmax: int, *, spin: int = 2) -> FloatArray
     return np.exp(-np.maximum(ell * (ell + 1) - spin**2, 0) * sigma**2 / 2)
 
 
+@lru_cache(maxsize=8)  # every channel of a run asks for the same one
 def pixel_window(nside: int, lmax: int) -> FloatArray:
     """The HEALPix pixel window, computed here because healpy downloads its tables.
 
