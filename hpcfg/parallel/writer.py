@@ -10,7 +10,8 @@ import numpy as np
 from hpcfg.arrays import Array
 from hpcfg.files.folder import JOURNAL
 from hpcfg.files.ledger import Ledger
-from hpcfg.files.results import FORMAT_VERSION, RESULTS, Record, quantity_at, storable
+from hpcfg.files.quantities import quantity_at
+from hpcfg.files.results import FORMAT_VERSION, RESULTS, Record, storable
 from hpcfg.parallel.world import World
 
 

@@ -9,7 +9,8 @@ import jinja2
 
 from hpcfg.files.atomic import replacing
 from hpcfg.files.maps import write_map
-from hpcfg.files.results import open_results, quantity_at, read_json, read_text
+from hpcfg.files.quantities import quantity_at
+from hpcfg.files.results import open_results, read_json, read_text
 from hpcfg.report.biposh import biposh_page
 from hpcfg.report.smica import smica_page
 

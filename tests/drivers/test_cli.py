@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import TINY, launch, write_fits
+from support import ROOT, TINY, launch, write_fits
 
 from hpcfg.parallel.devices import usable_gpus
 from hpcfg.presets import preset_text
@@ -48,12 +48,9 @@ def test_bad_input_gives_one_line_fails_every_rank_and_touches_nothing(finished,
 
 
 def test_init_lists_and_prints_presets():
-    assert [line.split()[0] for line in launch("hpcfg", "init").stdout.splitlines()] == [
-        "biposh-demo",
-        "smica-cmbs4",
-        "smica-cmbs4-pysm",
-        "smica-demo",
-    ]
+    assert [line.split()[0] for line in launch("hpcfg", "init").stdout.splitlines()] == sorted(
+        path.stem for path in (ROOT / "hpcfg" / "presets").glob("*.toml")
+    )
     assert launch("hpcfg", "init", "smica-demo").stdout == preset_text("smica-demo")
 
 

@@ -27,9 +27,8 @@ def test_a_resolved_run_file_is_the_same_run_from_anywhere(tmp_path, schema, nam
 
 @pytest.mark.parametrize(("schema", "name"), RUNS)
 def test_every_key_is_documented(schema, name):
-    documented = set(
-        re.findall(r"\w+", " ".join(re.findall(r"`(.+?)`", (ROOT / "docs" / "run-files.md").read_text())))
-    )
+    pages = " ".join((ROOT / "docs" / page).read_text() for page in ("run-files.md", "biposh.md"))
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`(.+?)`", pages))))
     assert {key.rpartition(".")[2] for key, _ in flat_settings(load_run(schema, name))} <= documented
 
 
