@@ -5,13 +5,14 @@ import json
 import tomllib
 import uuid
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
 
 from hpcfg.errors import InputError
+from hpcfg.files.checksums import checksums
 from hpcfg.files.dataset import dataset_files
 from hpcfg.files.results import RESULTS, open_results, read_json, read_text
 from hpcfg.files.runfile import dump_run, flat_settings
@@ -19,6 +20,7 @@ from hpcfg.files.schema import Run
 
 JOURNAL = "journal"
 OWNER = f"{JOURNAL}/owner.json"  # stands in for results.h5 until that is written
+DATASET = "band_powers.dataset"  # names further files
 OUTPUTS = ("summary.json", "report.html", "run.toml", "maps", "observed", "sacc")
 
 
@@ -27,25 +29,34 @@ class Identity:
     """What ties stored results to the run that made them."""
 
     run: str
-    checksums: dict[str, str]
+    checksums: dict[str, str]  # by key; those of a pattern's files are joined by spaces
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        checksums = {}
-        for key, path in flat_settings(run):
-            if isinstance(path, Path):
-                checksums[key] = _checksum(path, key)
-                if key == "band_powers.dataset":
-                    parts = "".join(_checksum(each, key) for each in (path, *dataset_files(path)))
-                    checksums[key] = hashlib.sha256(parts.encode()).hexdigest()
-        return cls(dump_run(run), checksums)
+        files = input_files(run)
+        known = checksums(path for paths in files.values() for path in paths)
+        sums = {key: " ".join(known[path] for path in paths) for key, paths in files.items()}
+        if DATASET in sums:
+            sums[DATASET] = hashlib.sha256(sums[DATASET].replace(" ", "").encode()).hexdigest()
+        return cls(dump_run(run), sums)
+
+    def after(self, earlier: "Identity") -> Self:
+        """Keep the checksums of files that only an earlier launch matched, since their results stay."""
+        longest = {
+            key: max(now, earlier.checksums.get(key, ""), key=len) for key, now in self.checksums.items()
+        }
+        return replace(self, checksums=longest)
 
 
-def _checksum(path: Path, key: str) -> str:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist; correct {key.removesuffix('.file')}")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def input_files(run: Run) -> dict[str, list[Path]]:
+    """Every file that the run reads, by key."""
+    files = {key: [path] for key, path in flat_settings(run) if isinstance(path, Path)} | run.pattern_files()
+    for key, paths in files.items():
+        if key == DATASET and paths[0].is_file():
+            paths.extend(dataset_files(paths[0]))
+        if absent := [path for path in paths if not path.is_file()]:
+            raise InputError(f"{absent[0]} does not exist; correct {key.removesuffix('.file')}")
+    return files
 
 
 def check_folder(folder: Path, run: Run, identity: Identity) -> None:
@@ -66,12 +77,21 @@ def check_folder(folder: Path, run: Run, identity: Identity) -> None:
         raise InputError(f"{folder} holds a run of a different campaign; {remedy}") from None
     before, now = _fixed_settings(earlier, owner), _fixed_settings(run, identity)
     for key in before | now:
-        if before.get(key) != now.get(key):
-            if key in owner.checksums and key in identity.checksums:
-                change = f"the contents of {key.removesuffix('.file')} have changed"
-            else:
-                change = f"{key} was {before.get(key)} and is now {now.get(key)}"
+        change = None
+        if key in owner.checksums and key in identity.checksums:
+            change = _changed_contents(key, before[key].split(), now[key].split())
+        elif before.get(key) != now.get(key):
+            change = f"{key} was {before.get(key)!s:.80} and is now {now.get(key)!s:.80}"
+        if change:
             raise InputError(f"{folder} holds a different run: {change}; undo that, or {remedy}")
+
+
+def _changed_contents(key: str, before: list[str], now: list[str]) -> str | None:
+    for index, (old, new) in enumerate(zip(before, now, strict=False)):
+        if old != new:
+            which = f" (file {index}, counting from 0)" if len(now) > 1 else ""
+            return f"the contents of {key.removesuffix('.file')}{which} have changed"
+    return None
 
 
 def claim_folder(folder: Path, run: Run, identity: Identity) -> None:
@@ -98,8 +118,8 @@ def _owner(folder: Path) -> Identity | None:
 def _fixed_settings(run: Run, identity: Identity) -> dict[str, Any]:
     """Files count by their contents, so that inputs may move."""
     free = tuple(f"{key}." for key in run.FREE_KEYS)
+    lists_of_patterns = {key.rpartition(".")[0] for key in identity.checksums}
+    settings = {key: value for key, value in flat_settings(run) if key not in lists_of_patterns}
     return {
-        key: identity.checksums.get(key, value)
-        for key, value in flat_settings(run)
-        if not f"{key}.".startswith(free)
+        key: value for key, value in (settings | identity.checksums).items() if not f"{key}.".startswith(free)
     }

@@ -107,3 +107,10 @@ class Run(Section):
     nside: Literal[32, 64, 128, 256, 512, 1024, 2048] | None = None
     maps: MapDefaults = MapDefaults()
     sky: Sky | None = None
+
+    def pattern_files(self) -> dict[str, list[Path]]:
+        """The files that each pattern matches, in index order, by its key as `flat_settings` spells it.
+
+        A rerun may match more files or fewer, in another place, but none with other contents.
+        """
+        return {}
