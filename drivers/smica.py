@@ -28,7 +28,7 @@ def campaign(job: Job[SmicaRun]) -> None:
     draws = partial(job.stack, "calibrate", run.calibration_realizations, [CALIBRATION_FIELDS])
     study = world.on_root(lambda: Study.calibrated(plan, draws()[CALIBRATION_FIELDS]))
 
-    job.scatter(FIT_STAGE, run.realizations, study.realize)
+    job.scatter_batches(FIT_STAGE, run.realizations, partial(study.realize, batch=job.batch))
     for index in sorted(set(run.output.observed_maps))[world.rank :: world.size]:
         export_realization(plan, index, job.folder)
 

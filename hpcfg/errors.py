@@ -1,5 +1,13 @@
-"""The error that users can fix."""
+"""The error that users can fix, and one line for any other."""
+
+import traceback
+from pathlib import Path
 
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause and the remedy."""
+
+
+def describe(error: BaseException) -> str:
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {Path(origin.filename).name}:{origin.lineno}: {error}"

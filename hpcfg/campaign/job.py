@@ -2,8 +2,9 @@
 
 import json
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -25,6 +26,7 @@ from hpcfg.parallel.writer import write_results
 
 T = TypeVar("T")
 
+GPU_BATCH = 24  # gives each of four GPUs one batch of the default 96 realizations
 PACKAGES = (
     "hpcfg",
     "numpy",
@@ -67,6 +69,11 @@ class Job(Generic[RunT]):
     def folder(self) -> Path:
         return self.ledger.folder
 
+    @property
+    def batch(self) -> int:
+        """How many realizations a rank fits side by side."""
+        return self.run.batch or (1 if self.share.gpu is None else GPU_BATCH)
+
     def prepare(self, plan: Callable[[RunT], T]) -> T:
         """Read the inputs once, for all ranks. The folder is touched only when they have proved good."""
 
@@ -81,13 +88,20 @@ class Job(Generic[RunT]):
 
     def scatter(self, stage: str, count: int, work: Callable[[int], Record]) -> None:
         """Share out the tasks 0 to count - 1 that no earlier launch has finished."""
+        self._scatter(stage, count, partial(map, work), 1)
+
+    def scatter_batches(self, stage: str, count: int, work: Callable[[range], Iterable[Record]]) -> None:
+        """The same, for `work` that takes up to `batch` tasks at a time."""
+        self._scatter(stage, count, work, self.batch)
+
+    def _scatter(self, stage: str, count: int, work: Callable[[range], Iterable[Record]], batch: int) -> None:
         path = self.folder / JOURNAL / f"{stage}-{self.world.rank}-{uuid.uuid4().hex[:12]}{SUFFIX}"
-        scatter(self.world, self.ledger, path, stage, count, work)
+        scatter(self.world, self.ledger, path, stage, count, work, batch)
 
     def stack(self, stage: str, count: int, paths: Sequence[str]) -> dict[str, Array]:
         """Small results of a finished stage, as [task, ...] by path. Any one rank may call it."""
         records = [self.ledger.read(stage, index, paths) for index in range(count)]
-        return {path: np.array([record[path] for record in records]) for path in paths}
+        return {path: np.array([record[path] for record in records]) for path in records[0]}
 
     def finish(self, reduce: Callable[[], Record]) -> None:
         """Write results.h5, with what `reduce` returns on the root, and then all that is made from it."""

@@ -14,6 +14,7 @@ from hpcfg.files.schema import Fit, ModelChoice
 from hpcfg.names import ModelName
 from hpcfg.sky.streams import Streams
 from hpcfg.smica.counting import whitened
+from hpcfg.smica.posterior import FitStart, finish_fits, start_fit
 
 FEWEST_FOR_A_LIMIT = 100  # draws at r >= 0
 DIAGNOSTICS = (
@@ -41,13 +42,25 @@ def fit_record(
     chi2_modes: FloatArray,
 ) -> tuple[smica.BestFit, dict[str, Any]]:
     """`n_fg` is that of `choice`, or what "auto" came to."""
+    start = start_of(bands, choice, n_fg, settings, streams)
+    (posterior,) = finish_fits([start], warmup=settings.warmup, draws=settings.draws)
+    return start.best, posterior_record(posterior, choice, chi2_modes)
+
+
+def start_of(
+    bands: smica.BandPowers, choice: ModelChoice, n_fg: int, settings: Fit, streams: Streams
+) -> FitStart:
     seed = int(streams.generator("sampler").integers(2**31))
-    lengths = settings.model_dump(include={"chains", "warmup", "draws"})
-    posterior = smica.fit(bands, model=choice.model, n_fg=n_fg, seed=seed, **lengths)
-    best = posterior.best
+    return start_fit(bands, model=choice.model, n_fg=n_fg, seed=seed, chains=settings.chains)
+
+
+def posterior_record(posterior: smica.Posterior, choice: ModelChoice, chi2_modes: FloatArray) -> dict[str, Any]:
+    if not np.isfinite(posterior.r).all():
+        raise FloatingPointError("the draws of r are not all finite")
+    best, bands, n_fg = posterior.best, posterior.best.peak.bands, posterior.n_fg
     # Every realization of a cell has rows of one shape, however many components it came to.
     absent = len(best.mixing) - 1 - n_fg if choice.n_fg == "auto" else 0
-    return best, {
+    return {
         "covariance": bands.covariance,
         "modes": bands.modes,
         "eigenvalues": np.linalg.eigvalsh(whitened(bands.covariance, bands))[:, ::-1],

@@ -7,23 +7,28 @@ from typing import Any
 import numpy as np
 
 from hpcfg.arrays import Array, FloatArray
+from hpcfg.campaign.smica_batches import FAILURE
 from hpcfg.campaign.smica_fits import DIAGNOSTICS, json_number
 from hpcfg.campaign.smica_plan import Cell, SmicaPlan
 from hpcfg.campaign.smica_tasks import Study, cmb_of, simulated_b_modes
+from hpcfg.errors import InputError
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.results import Record
 from hpcfg.parallel.moments import Moments
+from hpcfg.parallel.progress import say
 from hpcfg.smica.survey import deepest
 
 FIT_STAGE = "fit"
 HISTOGRAM_BINS = 100
-_PER_FIT = ("r_draws", "profile_interval", "n_fg", *DIAGNOSTICS)
+_PER_FIT = ("r_draws", "profile_interval", "n_fg", FAILURE, *DIAGNOSTICS)
 
 
 def residual_maps(plan: SmicaPlan, ledger: Ledger, index: int) -> FloatArray:
-    """The cleaned CMB B map minus the input one, as [cell, pixel]."""
-    record = ledger.read(FIT_STAGE, index, [f"cells/{cell.name}/residual_alm" for cell in plan.cells])
-    return np.array([plan.survey.unwindowed(alm.astype(complex)) for alm in record.values()])
+    """The cleaned CMB B map minus the input one, as [cell, pixel]. It is zero where the fit failed."""
+    paths = [f"cells/{cell.name}/residual_alm" for cell in plan.cells]
+    record, nothing = ledger.read(FIT_STAGE, index, paths), 0 * next(iter(plan.fixed_modes.values()))[0]
+    alms = (np.nan_to_num(record.get(path, nothing)) for path in paths)
+    return np.array([plan.survey.unwindowed(alm.astype(complex)) for alm in alms])
 
 
 def reduce_smica(
@@ -50,29 +55,47 @@ def reduce_smica(
         "cut_pixels": plan.cut_pixels,
         "mode_count": plan.run.fit.mode_count,
         "cells": [],
+        "failed_fits": [],
     }
-    for cell, bias, variance in zip(plan.cells, residuals.mean, residuals.variance, strict=True):
+    for cell, mean, squares in zip(plan.cells, residuals.mean, residuals.squares, strict=True):
         group = f"cells/{cell.name}/"
         fits = {
             path.removeprefix(group): rows for path, rows in stack([group + key for key in _PER_FIT]).items()
         }
+        failed = {
+            index: text.decode(errors="replace") for index, text in enumerate(fits.pop(FAILURE, [])) if text
+        }
+        summary["failed_fits"] += [
+            {"cell": cell.name, "realization": index, "error": text} for index, text in failed.items()
+        ]
+        if plan.run.realizations - len(failed) < 2:
+            continue  # too few for a scatter
+        fits = {key: np.delete(rows, list(failed), axis=0) for key, rows in fits.items()}
+        residual = Moments(residuals.samples, mean, squares).without_zeros(len(failed))
         # Every fit has as many draws, so pooling them averages the posteriors.
         density, edges = np.histogram(fits["r_draws"], HISTOGRAM_BINS, density=True)
         foregrounds = survey.band_powers(study.foregrounds[cell.sky][plan.bands[cell.bands]])
         reduced |= {
             group + "stacked_posterior": density,
             group + "r_edges": edges,
-            group + "bias": survey.grid.embed(bias),
-            group + "variance": survey.grid.embed(variance),
+            group + "bias": survey.grid.embed(residual.mean),
+            group + "variance": survey.grid.embed(residual.variance),
             group + "input_power": np.einsum("qii->qi", foregrounds),
         }
         summary["cells"].append(_cell_summary(plan, cell, fits))
         if study.data and "data" not in summary and cell.choice == plan.run.fit.choices[0]:
-            worse = (1 + np.sum(fits["chi2"] >= study.data["data/chi2"])) / (1 + plan.run.realizations)
+            worse = (1 + np.sum(fits["chi2"] >= study.data["data/chi2"])) / (1 + len(fits["chi2"]))
             summary["data"] = {
                 **study.data_summary,
                 "chi2_p_value": worse if study.data_summary["chi2"] else None,
             }
+    if study.data:
+        summary.setdefault("data", study.data_summary)
+    if failures := summary["failed_fits"]:
+        first = "the first, realization {realization} of {cell}, with {error}".format(**failures[0])
+        if not (summary["cells"] or study.data):
+            raise InputError(f"no cell has two fits that succeeded; {first}")
+        say(f"{len(failures)} fit(s) FAILED and are left out; {first}. summary.json lists them all.")
     return {**reduced, "summary": json.dumps(summary, indent=2)}
 
 
@@ -90,7 +113,8 @@ def _example_maps(plan: SmicaPlan) -> Record:
 
 
 def _cell_summary(plan: SmicaPlan, cell: Cell, fits: Mapping[str, Array]) -> dict[str, Any]:
-    draws = fits["r_draws"].reshape(plan.run.realizations, -1)
+    draws = fits["r_draws"].reshape(len(fits["r_draws"]), -1)
+    failed = plan.run.realizations - len(draws)
     means, (low, high) = draws.mean(axis=1), np.quantile(draws, [0.16, 0.84], axis=1)
     scatter, (profile_low, profile_high) = means.std(ddof=1), fits["profile_interval"].T
     return {
@@ -121,5 +145,6 @@ def _cell_summary(plan: SmicaPlan, cell: Cell, fits: Mapping[str, Array]) -> dic
         "r_hat_max": json_number(fits["r_hat"].max()),
         "divergences": int(fits["divergences"].sum()),
         "extended": int(np.count_nonzero(fits["extensions"])),
-        "unconverged": int(np.sum(~fits["converged"])),
+        "unconverged": int(np.sum(~fits["converged"])) + failed,
+        "failed": failed,
     }

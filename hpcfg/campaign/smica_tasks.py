@@ -1,20 +1,20 @@
 """The work of a SMICA campaign: pure functions from a plan and an index to a record."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from hpcfg import smica
 from hpcfg.arrays import ComplexArray, FloatArray
-from hpcfg.campaign.smica_fits import data_record, data_summary, fit_record
+from hpcfg.campaign.smica_batches import CellFit, finish_cells, recording_failure
+from hpcfg.campaign.smica_fits import data_record, data_summary, fit_record, start_of
 from hpcfg.campaign.smica_plan import Foreground, SmicaPlan
 from hpcfg.files.results import Record
 from hpcfg.files.schema import ModelChoice
 from hpcfg.sky.cmb import CmbSky, draw_cmb
-from hpcfg.sky.streams import Streams
 from hpcfg.smica.calibration import Calibration, calibration_draw
 from hpcfg.smica.counting import count_components
 
@@ -63,19 +63,37 @@ class Study:
         study = cls(plan, calibrations, plan.fixed_modes, {}, {})
         return study._with_data() if plan.run.observed else study
 
-    def realize(self, index: int) -> Record:
-        """Simulate one sky, and fit it in every cell."""
+    def realize(self, indices: Sequence[int], batch: int = 1) -> list[Record]:
+        """Simulate some skies, and fit each in every cell. `batch` is the most that come at once."""
+        fits = [fit for index in indices for fit in self._begin(index)]
+        finish_cells(
+            fits, self.plan, batch, {name: each.noise_modes for name, each in self.calibrations.items()}
+        )
+        return [
+            {
+                f"cells/{fit.cell.name}/{name}": value
+                for fit in fits
+                if fit.index == index
+                for name, value in fit.record.items()
+            }
+            for index in indices
+        ]
+
+    def _begin(self, index: int) -> Iterator[CellFit]:
+        """Simulate one sky, and find its peak in every cell. No alm but the residual's outlive this."""
         plan, survey, cmb = self.plan, self.plan.survey, cmb_of(self.plan, index)
         simulated = dict(zip(plan.run.cmb.r, simulated_b_modes(plan, index, cmb), strict=True))
         inputs = {r: survey.true_b_modes(cmb.at(r)[1]) for r in simulated}
-        records: dict[str, Any] = {}
         for cell in plan.cells:
             alm = (simulated[cell.r] + self.foregrounds[cell.sky])[plan.bands[cell.bands]]
-            streams = plan.streams.branch("study", index, cell.name)
-            best, record = self._fit(cell.bands, survey.band_powers(alm), cell.choice, streams)
-            record["residual_alm"] = survey.combine(alm - inputs[cell.r], best.cmb_weights).astype(np.complex64)
-            records |= {f"cells/{cell.name}/{name}": value for name, value in record.items()}
-        return records
+            covariance, streams = survey.band_powers(alm), plan.streams.branch("study", index, cell.name)
+            fit = CellFit(index, cell, {"covariance": covariance})
+            with recording_failure(fit):
+                powers, n_fg = self.band_powers(cell.bands, covariance, cell.choice)
+                fit.start = start_of(powers, cell.choice, n_fg, plan.run.fit, streams)
+                residual = survey.combine(alm - inputs[cell.r], fit.start.best.cmb_weights)
+                fit.record["residual_alm"] = residual.astype(np.complex64)
+            yield fit
 
     def band_powers(
         self, bands: str, covariance: FloatArray, choice: ModelChoice
@@ -92,20 +110,15 @@ class Study:
             powers, modes=calibration.modes_of(smica.best_fit(powers, model=choice.model, n_fg=n_fg))
         ), n_fg
 
-    def _fit(
-        self, bands: str, covariance: FloatArray, choice: ModelChoice, streams: Streams
-    ) -> tuple[smica.BestFit, dict[str, Any]]:
-        powers, n_fg = self.band_powers(bands, covariance, choice)
-        return fit_record(
-            powers, choice, n_fg, self.plan.run.fit, streams, self.calibrations[bands].noise_modes
-        )
-
     def _with_data(self) -> Self:
         """Fit the observed maps, and simulate from here on with the foregrounds that the fit finds."""
         plan, survey, choices = self.plan, self.plan.survey, self.plan.run.fit.choices
         ((bands, calibration),), ((sky, alm),) = self.calibrations.items(), plan.fixed_modes.items()
         covariance = survey.band_powers(alm)
-        best, fit = self._fit(bands, covariance, choices[0], plan.streams.branch("data"))
+        powers, n_fg = self.band_powers(bands, covariance, choices[0])
+        best, fit = fit_record(
+            powers, choices[0], n_fg, plan.run.fit, plan.streams.branch("data"), calibration.noise_modes
+        )
         fit["cmb"] = survey.grid.embed(survey.unwindowed(survey.combine(alm, best.cmb_weights)))
         return replace(
             self,

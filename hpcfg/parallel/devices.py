@@ -76,6 +76,8 @@ def start_jax(share: Share, compilation_cache: Path) -> None:
 
     os.environ["XLA_FLAGS"] = f"{WHOLE_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
     jax.config.update("jax_platforms", "cpu" if share.gpu is None else "cuda,cpu")
+    # The search for a peak makes small calls one after another, so only the sampler asks for the GPU.
+    jax.config.update("jax_default_device", "cpu")
     jax.config.update("jax_compilation_cache_dir", str(compilation_cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -22,6 +22,10 @@ class Moments(NamedTuple):
     def variance(self) -> FloatArray:
         return self.squares / (self.samples - 1)
 
+    def without_zeros(self, count: int) -> "Moments":
+        """Take out samples that were zero, because they stood in for missing ones."""
+        return self.merged(Moments(-count, np.zeros(()), np.zeros(())))
+
     def merged(self, other: "Moments") -> "Moments":
         samples, shift = self.samples + other.samples, other.mean - self.mean
         share = other.samples / samples

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import log2
-from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from hpcfg.errors import InputError
+from hpcfg.errors import InputError, describe
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -104,9 +103,7 @@ def _describe(error: BaseException) -> str:
         return "interrupted; run the same command to carry on"
     if isinstance(error, OSError):
         return f"{error}; put that right, and run the same command to carry on"
-    origin = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{Path(origin.filename).name}:{origin.lineno}"
-    return f"{type(error).__name__} at {place}: {error}; set HPCFG_TRACEBACK=1 to see more"
+    return f"{describe(error)}; set HPCFG_TRACEBACK=1 to see more"
 
 
 def _complain(message: str) -> None:

@@ -31,8 +31,8 @@ def write_results(world: World, ledger: Ledger, reduced: Record) -> None:
 def _write(writers: World, file: h5py.File, ledger: Ledger, reduced: Record) -> None:
     """No `with` around the file: closing is collective, so a rank that failed would hang in it."""
     rows = ledger.rows()
-    examples = {stage: ledger.read(stage, 0) for stage in rows}
-    stages = json.dumps({stage: list(record) for stage, record in examples.items()})
+    layouts = {stage: dict(sorted(ledger.layouts[stage].items())) for stage in rows if rows[stage]}
+    stages = json.dumps({stage: list(layout) for stage, layout in layouts.items()})
     whole = {path: storable(value) for path, value in {**reduced, "stages": stages}.items()}
     file.attrs["format_version"] = FORMAT_VERSION
     for path, shape, dtype in writers.comm.bcast(
@@ -41,9 +41,9 @@ def _write(writers: World, file: h5py.File, ledger: Ledger, reduced: Record) -> 
         dataset = _create(file, path, shape, dtype)
         if writers.is_root:
             dataset[()] = whole[path]
-    for stage, example in examples.items():
+    for stage, layout in layouts.items():
         datasets = {
-            path: _create(file, path, (rows[stage], *row.shape), row.dtype) for path, row in example.items()
+            path: _create(file, path, (rows[stage], *row.shape), row.dtype) for path, row in layout.items()
         }
         for first in range(0, rows[stage], writers.size):
             index = first + writers.rank

@@ -1,5 +1,6 @@
 """The posterior of r, with the diagnostics that say whether to trust it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,7 @@ from hpcfg.smica.likelihood import Likelihood
 from hpcfg.smica.models.blind import Faint
 from hpcfg.smica.models.model import Model
 from hpcfg.smica.peak import Position
-from hpcfg.smica.sampler import Draws, sample
+from hpcfg.smica.sampler import Chains, Draws, sample
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,15 @@ class Posterior(Draws):
     n_fg: int
     best: BestFit
     profile_interval: tuple[float, float]  # 68%, from the likelihood alone
+
+
+class FitStart(NamedTuple):
+    """All of a fit but its sampling."""
+
+    chains: Chains
+    n_fg: int
+    best: BestFit
+    profile_interval: tuple[float, float]
 
 
 def fit(
@@ -42,6 +52,14 @@ def fit(
     """Sample r and the foregrounds. `warmup` and `draws` are per chain; docs/methods.md has the models."""
     if chains < 2 or warmup < 20 or chains * draws < FEWEST_DRAWS:
         raise InputError(f"give at least 2 chains, 20 warm-up steps and {FEWEST_DRAWS} draws over all chains")
+    start = start_fit(bands, model=model, n_fg=n_fg, seed=seed, chains=chains)
+    return finish_fits([start], warmup=warmup, draws=draws)[0]
+
+
+def start_fit(
+    bands: BandPowers, *, model: ModelName | None, n_fg: int | Literal["auto"], seed: int, chains: int
+) -> FitStart:
+    """Find the peak, and scatter the chains around it."""
     rng, model = np.random.default_rng(seed), model or ("blind" if n_fg == "auto" else DEFAULT_MODEL)
     if n_fg == "auto":
         if model != "blind":
@@ -52,8 +70,17 @@ def fit(
         target = _Target.around(best.peak)
         # The paper's sign-free spectra have walls, which a wide scatter would start behind.
         starts = rng.standard_normal((chains, target.peak.size)) * (0.01 if model == "paper" else 1)
-        sampled = sample(jax.device_put(target), starts, seed=seed, warmup=warmup, draws=draws)
-        return Posterior(**vars(sampled), n_fg=n_fg, best=best, profile_interval=best.peak.profile_interval())
+        return FitStart(Chains(target, starts, seed), n_fg, best, best.peak.profile_interval())
+
+
+def finish_fits(starts: Sequence[FitStart], *, warmup: int, draws: int, width: int = 1) -> list[Posterior]:
+    """Sample up to `width` fits, whose chains are of one kind, side by side."""
+    with jax.enable_x64():
+        sampled = sample([start.chains for start in starts], warmup=warmup, draws=draws, width=width)
+    return [
+        Posterior(**vars(each), n_fg=start.n_fg, best=start.best, profile_interval=start.profile_interval)
+        for start, each in zip(starts, sampled, strict=True)
+    ]
 
 
 class _Target(NamedTuple):

@@ -1,5 +1,6 @@
 """NUTS on a density of roughly unit scale, run on until it has converged."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hpcfg.arrays import FloatArray
+from hpcfg.arrays import FloatArray, IntArray
 
 MAX_R_HAT, MIN_ESS, MAX_DIVERGENT = 1.02, 400, 0.01
 MAX_EXTENSIONS = 4
@@ -41,91 +42,120 @@ class Draws:
         return self.r_hat < MAX_R_HAT and self.ess > MIN_ESS and self.divergent_fraction < MAX_DIVERGENT
 
 
+class Chains(NamedTuple):
+    """One fit, before sampling."""
+
+    target: Target
+    starts: FloatArray  # [chain, parameter]
+    seed: int
+
+    @property
+    def kind(self) -> object:
+        """Fits of one kind can be sampled side by side."""
+        leaves, structure = jax.tree.flatten(self)
+        return structure, tuple(map(np.shape, leaves))
+
+
+class _Leg(NamedTuple):
+    """How each fit goes on, each field [fit, ...]."""
+
+    target: Target
+    positions: FloatArray
+    step: FloatArray
+    variances: FloatArray
+    acceptance: FloatArray  # the step is tuned to it, unless it is 0
+    seed: IntArray
+
+
 class _Segment(NamedTuple):
-    """A stretch of every chain, each field [chain, ...]."""
+    """A stretch of every chain, each field [fit, chain, ...]."""
 
-    last: jax.Array
-    tuned_step: jax.Array
-    positions: jax.Array
-    log_densities: jax.Array
-    divergences: jax.Array
+    last: Any
+    tuned_step: Any
+    positions: Any
+    log_densities: Any
+    divergences: Any
 
 
-def sample(target: Target, starts: FloatArray, *, seed: int, warmup: int, draws: int) -> Draws:
-    """One chain from each start. Unconverged chains go on for twice as long, thinned to as many draws."""
-    position, step, variances = starts, FIRST_STEP, np.ones(starts.shape[1])
-    seeds = np.random.default_rng(seed)
+def sample(fits: Sequence[Chains], *, warmup: int, draws: int, width: int = 1) -> list[Draws]:
+    """Sample up to `width` fits of one kind side by side, on JAX's first device.
 
-    def advance(kept: int, thinning: int = 1, acceptance: float = 0) -> _Segment:
-        """With an `acceptance`, the step is tuned to it."""
+    Unconverged chains go on for twice as long, thinned to as many draws. Spare places repeat the last fit, so
+    that a fit meets the same compiled code, and so the same rounding, whatever its company.
+    """
+    padded = [*fits, *[fits[-1]] * (width - len(fits))]
+    targets, position, seeds = jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+    targets, generators = jax.device_put(targets, jax.devices()[0]), list(map(np.random.default_rng, seeds))
+    step, variances = np.full(width, FIRST_STEP), np.ones_like(position[:, 0])
+    acceptance = np.full(width, ACCEPTANCE)
+
+    def advance(kept: int, thinning: int, *, tune: bool = True) -> _Segment:
         nonlocal position, step
-        segment = _advance(
-            target, position, step, variances, seeds.integers(2**31), kept, thinning, acceptance, draws
-        )
-        segment = jax.device_get(segment)
-        position = np.asarray(segment.last)
-        step = float(np.median(segment.tuned_step)) if acceptance else step
+        keys = np.array([generator.integers(2**31) for generator in generators])
+        leg = _Leg(targets, position, step, variances, acceptance * tune, keys)
+        segment = jax.device_get(_advance(leg, kept, thinning, draws))
+        position, step = segment.last, np.median(segment.tuned_step, axis=1) if tune else step
         return segment
 
     # Half of the warm-up finds the scale of each parameter; a quarter on each side of it tunes the step.
-    kept, acceptance = min(warmup // 2, draws), ACCEPTANCE
-    advance(1, warmup // 4, acceptance)
-    history = advance(kept, warmup // 2 // kept, acceptance).positions[:, :kept]
+    kept, results = min(warmup // 2, draws), dict[int, Draws]()
+    advance(1, warmup // 4)
+    history = advance(kept, warmup // 2 // kept).positions[:, :, :kept]
     for extensions in range(MAX_EXTENSIONS + 1):
         # Within chains, because they may sit in mirror images of one mode.
-        variances = 0.9 * np.var(np.asarray(history), axis=1).mean(axis=0) + 0.1 * np.minimum(variances, 0.1)
-        advance(1, (warmup // 4) << extensions, acceptance)
-        segment = advance(draws, 1 << extensions)
-        r, ess, r_hat = jax.device_get(_diagnose(target, segment.positions, segment.log_densities))
-        result = Draws(r, float(ess), float(r_hat), int(segment.divergences.sum()), extensions)
-        if result.converged:
+        variances = 0.9 * np.var(history, axis=2).mean(axis=1) + 0.1 * np.minimum(variances, 0.1)
+        advance(1, (warmup // 4) << extensions)
+        _, _, history, densities, divergences = advance(draws, 1 << extensions, tune=False)
+        for at, fit in enumerate(fits):
+            if at not in results or not results[at].converged:
+                r, ess, r_hat = jax.device_get(_diagnose(fit.target, history[at], densities[at]))
+                results[at] = Draws(r, float(ess), float(r_hat), int(divergences[at].sum()), extensions)
+                if results[at].divergent_fraction >= MAX_DIVERGENT:
+                    acceptance[at] = CAREFUL_ACCEPTANCE
+        if all(result.converged for result in results.values()):
             break
-        history = segment.positions
-        if result.divergent_fraction >= MAX_DIVERGENT:
-            acceptance = CAREFUL_ACCEPTANCE
-    return result
+    return list(results.values())
 
 
 @partial(jax.jit, static_argnames="capacity")
-def _advance(
-    target: Target,
-    positions: FloatArray,
-    step: float,
-    variances: FloatArray,
-    seed: int,
-    kept: int,
-    thinning: int,
-    acceptance: float,
-    capacity: int,
-) -> _Segment:
+def _advance(legs: _Leg, kept: int, thinning: int, capacity: int) -> _Segment:
     """Lengths are not static, so that warm-up, sampling and extensions share one compiled kernel."""
+
+    def over(function: Callable[[Any], _Segment], items: Any) -> _Segment:
+        """A lone fit's chains take turns, which is fastest on a CPU. Several fits run all at once."""
+        return jax.lax.map(function, items) if len(legs.seed) == 1 else jax.vmap(function)(items)
+
+    def chains(leg: _Leg) -> _Segment:
+        keys = jax.random.split(jax.random.key(leg.seed), len(leg.positions))
+        return over(lambda lane: _chain(leg, lane[0], lane[1], kept, thinning, capacity), (keys, leg.positions))
+
+    return over(chains, legs)
+
+
+def _chain(leg: _Leg, key: jax.Array, start: jax.Array, kept: int, thinning: int, capacity: int) -> _Segment:
     # Importing BlackJAX starts JAX, which has to wait until the rank has chosen its device.
     import blackjax
     from blackjax.adaptation.step_size import dual_averaging_adaptation
 
-    kernel = blackjax.nuts.build_kernel()
-    begin_tuning, tune, tuned_step = dual_averaging_adaptation(acceptance)
+    kernel, log_density = blackjax.nuts.build_kernel(), leg.target.log_density
+    begin_tuning, tune, tuned_step = dual_averaging_adaptation(leg.acceptance)
 
     def transition(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        key, state, tuning, trace, densities, divergences = carry
-        size = jnp.where(acceptance > 0, jnp.exp(tuning.log_step_size), step)
+        state, tuning, trace, densities, divergences = carry
+        size = jnp.where(leg.acceptance > 0, jnp.exp(tuning.log_step_size), leg.step)
         state, info = kernel(
-            jax.random.fold_in(key, index), state, target.log_density, size, variances, MAX_DOUBLINGS
+            jax.random.fold_in(key, index), state, log_density, size, leg.variances, MAX_DOUBLINGS
         )
         trace, densities = (
             trace.at[index // thinning].set(state.position),
             densities.at[index // thinning].set(state.logdensity),
         )
-        return key, state, tune(tuning, info.acceptance_rate), trace, densities, divergences + info.is_divergent
+        return state, tune(tuning, info.acceptance_rate), trace, densities, divergences + info.is_divergent
 
-    def chain(key_and_start: tuple[jax.Array, jax.Array]) -> _Segment:
-        key, start = key_and_start
-        state, trace = blackjax.nuts.init(start, target.log_density), jnp.zeros((capacity, start.size))
-        first = key, state, begin_tuning(step), trace, jnp.zeros(capacity), 0
-        _, state, tuning, *records = jax.lax.fori_loop(0, kept * thinning, transition, first)
-        return _Segment(state.position, tuned_step(tuning), *records)
-
-    return jax.lax.map(chain, (jax.random.split(jax.random.key(seed), len(positions)), positions))
+    state, trace = blackjax.nuts.init(start, log_density), jnp.zeros((capacity, start.size))
+    first = state, begin_tuning(leg.step), trace, jnp.zeros(capacity), 0
+    state, tuning, *records = jax.lax.fori_loop(0, kept * thinning, transition, first)
+    return _Segment(state.position, tuned_step(tuning), *records)
 
 
 @jax.jit

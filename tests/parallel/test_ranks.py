@@ -27,7 +27,7 @@ def work(index):
 
 world = World.join()
 with world.guard():
-    scatter(world, Ledger(Path.cwd()), Path(f"{world.rank}.journal"), "toy", 30, work)
+    scatter(world, Ledger(Path.cwd()), Path(f"{world.rank}.journal"), "toy", 30, lambda batch: map(work, batch))
 """
 
 

@@ -15,5 +15,6 @@ QUANTITIES = {
     "versions": Quantity("", "package versions (JSON)"),
     "stages": Quantity("", "the per-realization datasets of each stage (JSON)"),
     "summary": Quantity("", "the content of summary.json"),
+    "failure": Quantity("", "the error that stopped each realization, whose other rows are then blank"),
     "window": Quantity("", "the weight of each pixel in the analysis"),
 }

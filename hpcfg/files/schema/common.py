@@ -98,12 +98,18 @@ class Sky(Section):
 class Run(Section):
     """The keys that both campaigns have."""
 
-    FREE_KEYS: ClassVar[tuple[str, ...]] = ("realizations", "device", "threads")  # may change on a rerun
+    FREE_KEYS: ClassVar[tuple[str, ...]] = (
+        "realizations",
+        "device",
+        "threads",
+        "batch",
+    )  # may change on a rerun
 
     seed: Seed = 0
     realizations: Count = 96
     device: Literal["auto", "cpu", "gpu"] = "auto"
     threads: Annotated[int, Field(ge=1)] | None = None
+    batch: Annotated[int, Field(ge=1, le=4096)] | None = None
     nside: Literal[32, 64, 128, 256, 512, 1024, 2048] | None = None
     maps: MapDefaults = MapDefaults()
     sky: Sky | None = None
