@@ -2,19 +2,31 @@
 
 from functools import partial
 
+from hpcfg.campaign.biposh_errors import Measurement
+from hpcfg.campaign.biposh_export import export_mock
 from hpcfg.campaign.biposh_plan import plan_biposh
-from hpcfg.campaign.biposh_tasks import SIMULATION_STAGE, Simulator, reduce_biposh, simulated_maps
+from hpcfg.campaign.biposh_reduction import leading, reduce_biposh
+from hpcfg.campaign.biposh_tasks import SIMULATION_STAGE, TRIAL_STAGE, Simulator, trial
 from hpcfg.campaign.command import campaign_command
 from hpcfg.campaign.job import Job
 from hpcfg.files.schema import BiposhRun
-from hpcfg.parallel.moments import moments_on_root
+from hpcfg.parallel.rows import Rows
 
 
 def campaign(job: Job[BiposhRun]) -> None:
+    run, world = job.run, job.world
     plan = job.prepare(plan_biposh)
-    job.scatter(SIMULATION_STAGE, job.run.realizations, Simulator(plan))
-    simulated = moments_on_root(job.world, job.run.realizations, partial(simulated_maps, plan, job.ledger))
-    job.finish(lambda: reduce_biposh(plan, simulated))
+
+    job.scatter(SIMULATION_STAGE, run.realizations, Simulator(plan))
+    if run.trials:
+        job.scatter(TRIAL_STAGE, run.trials, partial(trial, plan))
+
+    simulations = Rows(world, job.ledger, SIMULATION_STAGE, run.realizations)
+    measurements = [Measurement.of(plan, analysis, simulations) for analysis in plan.analyses]
+    reduced = reduce_biposh(plan, measurements, simulations, Rows(world, job.ledger, TRIAL_STAGE, run.trials))
+    for index in range(world.rank, run.output.mock_skies, world.size):
+        export_mock(plan, leading(measurements), index, job.folder)
+    job.finish(lambda: reduced)
 
 
 if __name__ == "__main__":

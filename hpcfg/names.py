@@ -2,6 +2,7 @@
 
 from typing import Final, Literal
 
+EstimatorKind = Literal["matched", "P", "F2", "discs", "variance"]
 Bands = Literal["split", "non-split"]
 ModelName = Literal["hybrid", "parametric", "blind", "paper"]
 DEFAULT_MODEL: Final = "hybrid"

@@ -1,13 +1,16 @@
-"""From E_LM to maps of r_eff, their errors and their upper limits."""
+"""From estimates to maps of r_eff, their errors and their upper limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
+import healpy as hp
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from hpcfg.arrays import ComplexArray, FloatArray
+from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray
 from hpcfg.biposh.estimator import Estimator
+from hpcfg.biposh.products import Products
 from hpcfg.sphere.alm import filter_alm
 from hpcfg.sphere.filters import gaussian_beam
 from hpcfg.sphere.grid import HealpixGrid, nside_of
@@ -18,37 +21,79 @@ TRUSTED_MASK = 0.99
 DUST_CL_SLOPE = -2.54
 
 
+def dust_shape(lmax: int) -> FloatArray:
+    """The C_ell that is assumed for the foreground, up to a constant."""
+    return np.maximum(np.arange(lmax + 1.0), 1) ** DUST_CL_SLOPE
+
+
+def trusted_pixels(mask: FloatArray, nside: int) -> BoolArray:
+    return resample_mask(mask, nside, None) >= TRUSTED_MASK
+
+
 @dataclass(frozen=True)
 class MapMaker:
-    """Turns one estimator's E_LM into the r that would give the same local power."""
+    """Turns estimates into the r that would give the same local power, in the trusted pixels."""
 
-    grid: HealpixGrid
-    f_eff: float  # one over the mean of E on a full sky of r = 1
-    per_L: FloatArray
-    coverage: FloatArray  # the squared mask as the maps see it; NaN outside the trusted region
+    trusted: BoolArray  # a full map
+    f_eff: float  # one over the mean estimate on a full sky of r = 1
+    dust_response: FloatArray  # [L]
+    squared_mask: Array  # in the form of an estimate
+    per_L: FloatArray | None  # the smoothing; None where estimates are of patches, not E_LM
+    scaling: float = 1  # of power, to the frequency at which r is quoted
 
     @classmethod
-    def build(
-        cls, estimator: Estimator, mask: FloatArray, tensor_cl: FloatArray, *, smoothing_deg: float = 0
-    ) -> Self:
-        """`mask` is the full map that multiplied B."""
-        max_L = estimator.max_L
+    def build(cls, estimator: Estimator, mask: FloatArray, tensor_cl: FloatArray) -> Self:
+        """`mask` is the full map that multiplied the inputs."""
+        form, max_L = estimator.form, estimator.max_L
+        responses = 1 / estimator.response(tensor_cl)[0], estimator.response(dust_shape(estimator.ell[1]))
+        if not isinstance(form, Products):
+            return cls(form.patches, *responses, form.mean(mask**2), None)
         nside = min(nside_of(mask), max(32, 1 << (max_L - 1).bit_length()))
-        smoothing = gaussian_beam(60 * smoothing_deg, max_L, spin=0)
-        f_eff = 1 / estimator.response(tensor_cl)[0]
-        # P responds less to fine structure than to the mean, which would fill in the clean holes.
-        to_dust = estimator.response(np.maximum(np.arange(estimator.ell[1] + 1.0), 1) ** DUST_CL_SLOPE)
-        grid, squared = (
-            HealpixGrid.full(nside),
-            HealpixGrid.full(nside_of(mask)).analyze(mask[None] ** 2, max_L),
-        )
-        coverage = grid.synthesize(filter_alm(squared, smoothing))[0]
-        trusted = resample_mask(mask, nside, None) >= TRUSTED_MASK
-        return cls(grid, f_eff, f_eff * smoothing * to_dust[0] / to_dust, np.where(trusted, coverage, np.nan))
+        squared = HealpixGrid.full(nside_of(mask)).analyze(mask[None] ** 2, max_L)[0]
+        return cls(trusted_pixels(mask, nside), *responses, squared, np.ones(max_L + 1))
 
-    def __call__(self, estimate: ComplexArray) -> FloatArray:
-        """r_eff at the data's own frequency, as a full map."""
-        return self.grid.synthesize(filter_alm(estimate, self.per_L)[None])[0] / self.coverage
+    def smoothed(self, fwhm_deg: float) -> Self:
+        """Patches are left as they are."""
+        if self.per_L is None:
+            return self
+        return replace(self, per_L=gaussian_beam(60 * fwhm_deg, self.per_L.size - 1, spin=0))
+
+    def __call__(self, estimates: Array) -> FloatArray:
+        """r_eff [..., trusted pixel]."""
+        if self.per_L is not None:
+            # P responds less to fine structure than to the mean, which would fill in the clean holes.
+            estimates = filter_alm(estimates, self.dust_response[0] / self.dust_response)
+        return self.scaling * self.f_eff * self._values(estimates) / self._coverage
+
+    @cached_property
+    def isotropic(self) -> ComplexArray:
+        """The shape of the mean E_LM of an isotropic sky under the mask."""
+        return filter_alm(self.squared_mask, self.dust_response)
+
+    def embed(self, values: FloatArray) -> FloatArray:
+        """Full maps, with NaN outside the trusted pixels."""
+        full = np.full((*values.shape[:-1], self.trusted.size), np.nan)
+        full[..., self.trusted] = values
+        return full
+
+    @cached_property
+    def directions(self) -> FloatArray:
+        """Unit vectors [trusted pixel, 3]."""
+        return np.transpose(hp.pix2vec(nside_of(self.trusted), np.flatnonzero(self.trusted)))
+
+    @cached_property
+    def _coverage(self) -> FloatArray:
+        return self._values(self.squared_mask)
+
+    @cached_property
+    def _grid(self) -> HealpixGrid:
+        return HealpixGrid.covering(self.trusted)
+
+    def _values(self, estimates: ComplexArray) -> Array:
+        if self.per_L is None:
+            return estimates
+        on_rings = self._grid.synthesize(filter_alm(estimates, self.per_L)[..., None, :])[..., 0, :]
+        return on_rings.compress(self._grid.crop(self.trusted), axis=-1)
 
 
 def total_variance(null: FloatArray, chance: FloatArray) -> FloatArray:

@@ -1,5 +1,6 @@
-"""From two splits of Q/U data to B modes, and simulations of those splits."""
+"""From two splits of data to their harmonic modes under the mask, and simulations of those splits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,48 +8,91 @@ import numpy as np
 from hpcfg.arrays import ComplexArray, FloatArray
 from hpcfg.sky.noise import draw_pixel_noise
 from hpcfg.sky.streams import Streams
-from hpcfg.sphere.alm import draw_alm, filter_alm, resize
+from hpcfg.sphere.alm import cross_spectrum, draw_alm, filter_alm, resize
+from hpcfg.sphere.grid import HealpixGrid
 from hpcfg.sphere.separation import PureB
 
 GUARD_BAND = 100  # multipoles above the analysis that a mask can still mix into it
 
+Sky = Mapping[str, ComplexArray]  # full-sky alm by field
+
 
 @dataclass(frozen=True)
-class Splits:
-    """Two maps of one sky with independent noise. Maps are [split, (Q, U), pixel] on the grid of `pure`."""
+class Split:
+    """One input of the estimators. Its maps are [(Q, U), pixel], or [(I,), pixel] for the field T."""
 
     pure: PureB
-    covariance: FloatArray  # [split, (QQ, UU, QU), pixel]
-    responses: FloatArray  # [split, ell]: everything that smooths the sky
-    cmb_cl: FloatArray  # [(EE, BB), ell]
+    field: str  # "T", "E" or "B"
+    response: FloatArray  # [ell]: everything that smooths the sky
     lmax: int
 
-    def b_modes(self, maps: FloatArray) -> ComplexArray:
-        """The alm [split, lm] of mask x B, with the responses removed."""
-        return filter_alm(
-            np.array([self.pure(qu, self.lmax) for qu in maps]), 1 / self.responses[:, : self.lmax + 1]
-        )
-
-    def observe(self, alm: ComplexArray) -> FloatArray:
-        """The noise-free maps of the sky `alm` [(E, B), lm]."""
-        smoothed = filter_alm(resize(alm, self._sky_lmax), self.responses[:, None])
-        return self.pure.grid.synthesize(smoothed, spin=2)
-
-    def simulate(self, streams: Streams) -> ComplexArray:
-        """The B modes of one CMB sky under two draws of the noise."""
-        maps = self.observe(draw_alm(streams.generator("cmb"), self.cmb_cl[:, : self._sky_lmax + 1]))
-        for split, covariance in enumerate(self.covariance):
-            maps[split] += draw_pixel_noise(streams.generator("noise", split), covariance)
-        return self.b_modes(maps)
-
-    def total_cl(self) -> FloatArray:
-        """The B power of CMB and noise in a split, up to `lmax`: the geometric mean of the two."""
-        variance = np.average(self.covariance[:, :2].mean(axis=1), axis=-1, weights=self.pure.window**2)
-        noise = (
-            variance[:, None] * 4 * np.pi / self.pure.grid.kept.size / self.responses[:, : self.lmax + 1] ** 2
-        )
-        return np.sqrt(np.prod(self.cmb_cl[1, : self.lmax + 1] + noise, axis=0))
+    @property
+    def sky_lmax(self) -> int:
+        return min(self.lmax + GUARD_BAND, self.response.size - 1)
 
     @property
-    def _sky_lmax(self) -> int:
-        return min(self.lmax + GUARD_BAND, self.responses.shape[1] - 1)
+    def sky_fraction(self) -> float:
+        """The mean of the squared mask."""
+        return float(np.sum(self.pure.window**2) / self.pure.grid.kept.size)
+
+    def modes(self, maps: FloatArray) -> ComplexArray:
+        """The alm of the mask times the field, with the response removed."""
+        if self.field == "T":
+            alm = self.pure.grid.analyze(self.pure.window * maps, self.lmax)[0]
+        else:
+            # Turning every polarization by 45 degrees turns E into B.
+            alm = self.pure(maps if self.field == "B" else np.array([-maps[1], maps[0]]), self.lmax)
+        return filter_alm(alm, 1 / self.response[: self.lmax + 1])
+
+    def observe(self, sky: Sky, grid: HealpixGrid | None = None) -> FloatArray:
+        """Its noise-free maps, by default on the mask's rings."""
+        alm = np.array([resize(sky[field], self.sky_lmax) for field in ("T" if self.field == "T" else "EB")])
+        return (grid or self.pure.grid).synthesize(
+            filter_alm(alm, self.response), spin=0 if self.field == "T" else 2
+        )
+
+    def masked(self, alm: ComplexArray) -> ComplexArray:
+        """What `modes` makes of one full-sky field, had it no leakage to cancel."""
+        grid = self.pure.grid
+        return grid.analyze(self.pure.window * grid.synthesize(alm[None]), self.lmax)[0]
+
+    def power(self, first: ComplexArray, second: ComplexArray) -> FloatArray:
+        """C_ell of two sets of modes, corrected for the mask's area alone."""
+        return cross_spectrum(first, second) / self.sky_fraction
+
+
+@dataclass(frozen=True)
+class PixelNoise:
+    """Noise that is drawn pixel by pixel, and then given the large-scale power that the data show."""
+
+    covariance: FloatArray  # [(QQ, UU, QU), pixel], or [(II,), pixel]
+    window: FloatArray  # [ell], a factor on the power
+
+    def modes(self, split: Split, rng: np.random.Generator) -> ComplexArray:
+        if split.field == "T":
+            maps: FloatArray = np.sqrt(self.covariance) * rng.standard_normal(self.covariance.shape)
+        else:
+            maps = draw_pixel_noise(rng, self.covariance)
+        return filter_alm(split.modes(maps), np.sqrt(self.window))
+
+    def spectrum(self, split: Split) -> FloatArray:
+        variance = np.average(self.covariance[:2].mean(axis=0), weights=split.pure.window**2)
+        return (
+            self.window
+            * variance
+            * 4
+            * np.pi
+            / split.pure.grid.kept.size
+            / split.response[: split.lmax + 1] ** 2
+        )
+
+
+def draw_cmb_sky(spectra: Mapping[str, FloatArray], lmax: int, streams: Streams) -> Sky:
+    """A Gaussian sky from `spectra` of EE and BB and, if it is to have a temperature, TT and TE."""
+    cl = {name: spectrum[: lmax + 1] for name, spectrum in spectra.items()}
+    e, b = draw_alm(streams.generator("cmb"), np.array([cl["EE"], cl["BB"]]))
+    if "TT" not in cl:
+        return {"E": e, "B": b}
+    slope = cl["TE"] / np.where(cl["EE"] > 0, cl["EE"], 1)
+    own = draw_alm(streams.generator("temperature"), np.maximum(cl["TT"] - slope * cl["TE"], 0))
+    return {"E": e, "B": b, "T": own + filter_alm(e, slope)}

@@ -1,117 +1,192 @@
 """A BipoSH run file, turned into the arrays that its tasks need."""
 
-from dataclasses import dataclass
-from typing import get_args
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+import healpy as hp
 import numpy as np
 
-from hpcfg.arrays import BoolArray, ComplexArray, FloatArray
-from hpcfg.biposh.estimator import Estimator, Kind
-from hpcfg.biposh.maps import TRUSTED_MASK, MapMaker
-from hpcfg.biposh.splits import Splits
-from hpcfg.campaign.geometry import Geometry, cut_unobserved
-from hpcfg.campaign.skies import cmb_spectra, describe, named_sky
+from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray
+from hpcfg.biposh.discs import HIGHEST_ELL
+from hpcfg.biposh.estimator import Estimator
+from hpcfg.biposh.maps import MapMaker, dust_shape, trusted_pixels
+from hpcfg.biposh.regions import within
+from hpcfg.campaign.biposh_data import SIDES, SplitData, of_side
+from hpcfg.campaign.biposh_mask import TOO_LITTLE_SKY, masked_transform
+from hpcfg.campaign.biposh_simulations import Simulations
+from hpcfg.campaign.geometry import Geometry
+from hpcfg.campaign.skies import cmb_spectra
 from hpcfg.errors import InputError
-from hpcfg.files.maps import SkyMap, read_covariance, read_hits, read_mask, read_stokes
+from hpcfg.files.maps import read_frame
 from hpcfg.files.schema import BiposhRun
-from hpcfg.sky.bandpass import Bandpass
+from hpcfg.files.schema.biposh import Region
 from hpcfg.sky.emission import dust_scaling
-from hpcfg.sky.noise import white_covariance
 from hpcfg.sky.streams import Streams
-from hpcfg.sphere.filters import gaussian_beam
-from hpcfg.sphere.masks import apodize, directions, is_binary, is_observed, sharp_cuts
-from hpcfg.sphere.resample import resample_covariance, resample_hits, resample_mask
-from hpcfg.sphere.separation import PureB
+from hpcfg.sphere.resample import frame_change
 
 REFERENCE_GHZ = 150
-FAINTEST_RESPONSE = 1e-3
-TOO_LITTLE_SKY = "the tapered mask is nowhere above 0.99; lower mask.apodize_deg, raise nside or keep more sky"
+PATCH_KINDS = ("variance", "discs")
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """One estimator in one band, with its estimate from the data."""
+
+    name: str
+    estimator: Estimator
+    maker: MapMaker  # at the run's own smoothing
+    data: Array
+    noise_free: Array | None  # where the data are simulated
+    second_mask: FloatArray | None  # the full map of r_eff under the second mask, with its mean field
+
+    @property
+    def harmonic(self) -> bool:
+        return self.estimator.kind not in PATCH_KINDS
+
+    def paths(self, *terms: str, group: str = "estimators") -> dict[str, str]:
+        """Where results.h5 keeps each kind of estimate."""
+        return {term: f"{group}/{self.name}/{term}_{'lm' if self.harmonic else 'patches'}" for term in terms}
 
 
 @dataclass(frozen=True)
 class BiposhPlan:
     run: BiposhRun
     geometry: Geometry
-    splits: Splits
-    data: ComplexArray  # B modes [split, lm]
+    simulations: Simulations
+    data: ComplexArray  # modes [side, lm]
     foreground: ComplexArray | None  # the same without CMB and noise, where the data are simulated
-    estimators: dict[str, Estimator]
-    map_makers: dict[str, MapMaker]
-    frequency_scaling: float  # of power, to REFERENCE_GHZ
+    total_cl: FloatArray  # of CMB and noise [side, ell]
+    common_cl: FloatArray
+    analyses: list[Analysis]
+    regions: list[BoolArray]  # the trusted pixels of the E_LM maps that each holds
     sky_description: str
     cut_pixels: int
+
+    @property
+    def window(self) -> FloatArray:
+        return self.simulations.splits[0].pure.full_window
+
+    @property
+    def is_power(self) -> bool:
+        """Whether a foreground can only raise the estimates, which gives a meaning to their upper limits."""
+        return self.run.data.fields[0] == self.run.data.fields[1]
 
 
 def plan_biposh(run: BiposhRun) -> BiposhPlan:
     """Read and check every input."""
-    frequency, files = run.data.frequency_ghz, run.data.splits or ()
-    mask_map = read_mask(run.mask.source, run.maps) if run.mask.source else None
-    geometry = Geometry.choose(run, mask_map.frame if mask_map else "galactic", run.estimator.ell[1], files)
-    covariance = _covariance(run, geometry)
-    observed, smoothing = is_observed(covariance), geometry.pixel_window(geometry.nside)
-    if files:
-        maps, smoothings = zip(
-            *(geometry.conform(read_stokes(f, run.maps, frequency)) for f in files), strict=True
-        )
-        observed, smoothing = observed & is_observed(np.array(maps)), np.array(smoothings)
-    responses = smoothing * gaussian_beam(run.data.fwhm_arcmin, geometry.lmax) * np.ones((2, 1))
-    if responses[:, geometry.top_ell].min() < FAINTEST_RESPONSE:
-        raise InputError(f"the beam leaves no signal at ell = {geometry.top_ell}; lower estimator.ell")
-
-    mask, cut_pixels = _mask(run, mask_map, geometry, observed)
-    pure, spectra = PureB.under(mask), cmb_spectra(geometry.lmax)
-    if pure.window.max() < TRUSTED_MASK:
-        raise InputError(TOO_LITTLE_SKY)
-    covariance = pure.grid.crop(np.where(mask > 0, run.noise.variance_scale * covariance, 0))
-    splits = Splits(pure, covariance, responses, spectra.scalar, geometry.top_ell)
-    foreground = None
-    if run.sky:
-        (alm,) = named_sky(run.sky.name[0], run.sky.seed[0], [Bandpass.at(frequency)], geometry)
-        foreground = splits.b_modes(splits.observe(alm))
-        data: ComplexArray = foreground + splits.simulate(Streams(run.seed).branch("data"))
-    else:
-        data = splits.b_modes(pure.grid.crop(np.where(mask > 0, maps, 0)))
-
-    settings, applied = run.estimator.model_dump(exclude={"smoothing_deg"}), pure.grid.embed(pure.window, 0)
-    estimators = {kind: Estimator(kind, splits.total_cl(), **settings) for kind in get_args(Kind)}
-    map_makers = {
-        kind: MapMaker.build(estimator, applied, spectra.tensor[1], smoothing_deg=run.estimator.smoothing_deg)
-        for kind, estimator in estimators.items()
+    frame = read_frame(run.mask.source, run.maps) if run.mask.source else "galactic"
+    files = run.data.splits or [each for each in [run.data.foreground] if each]
+    geometry = Geometry.choose(
+        run, frame, max(high for _, high in [run.estimator.ell, *run.estimator.more_bands]), files
+    )
+    if run.output.coordinates:
+        geometry.known_frame("output.coordinates")
+    data, fields = SplitData.of(run, geometry), run.data.fields
+    pure, cut_pixels = masked_transform(run.mask, run.maps, geometry, data.observed)
+    others = [
+        masked_transform(table, run.maps, geometry, data.observed)[0] for table in [run.second_mask] if table
+    ]
+    if data.foregrounds:
+        data = data.simulated([pure, *others], Streams(run.seed).branch("data"))
+    by_field = {
+        field: np.array([data.modes(pure, field, side) for side in SIDES])
+        for field in dict.fromkeys("EB" + fields)
     }
-    if np.isnan(map_makers["P"].coverage).all():
-        raise InputError(TOO_LITTLE_SKY)
-    scaling = dust_scaling(frequency, REFERENCE_GHZ, **run.dust.model_dump()) ** 2
-    description = describe(run.sky.name[0], run.sky.seed[0]) if run.sky else "observed maps"
+    simulations = Simulations.matching(run, data, pure, by_field)
+    modes, foreground = np.array([by_field[field][side] for side, field in enumerate(fields)]), None
+    if data.foregrounds:
+        foreground = np.array(
+            [
+                split.modes(split.observe(sky))
+                for split, sky in zip(simulations.splits, data.foregrounds, strict=True)
+            ]
+        )
+    comparisons = [
+        (other.full_window, [data.modes(other, field, side) for side, field in enumerate(fields)])
+        for other in others
+    ]
+
+    total_cl, common_cl = simulations.cmb_and_noise_cl()
+    window, analyses = pure.full_window, []
+    # Sides that see one signal share their weights, so that the order of the splits does not matter.
+    for name, estimator in _estimators(
+        run, window, np.sqrt(total_cl.prod(axis=0)) if simulations.alike else total_cl
+    ):
+        maker, second = _map_maker(run, estimator, window), None
+        for other_window, other_modes in comparisons if estimator.kind not in PATCH_KINDS else ():
+            other_maker = _map_maker(run, estimator, other_window)
+            second = other_maker.embed(other_maker(estimator(*other_modes)))
+            if not np.isfinite(second[maker.trusted]).any():
+                raise InputError(
+                    "mask and second_mask share no sky where both are above 0.99; choose masks that overlap"
+                )
+        noise_free = None if foreground is None else estimator(*foreground)
+        analyses.append(Analysis(name, estimator, maker, estimator(*modes), noise_free, second))
+    directions = next(each for each in analyses if each.harmonic).maker.directions
+    regions = [_region_pixels(region, geometry, directions) for region in run.region]
     return BiposhPlan(
-        run, geometry, splits, data, foreground, estimators, map_makers, scaling, description, cut_pixels
+        run,
+        geometry,
+        simulations,
+        modes,
+        foreground,
+        total_cl,
+        common_cl,
+        analyses,
+        regions,
+        data.description,
+        cut_pixels,
     )
 
 
-def _covariance(run: BiposhRun, geometry: Geometry) -> FloatArray:
-    """[split, (QQ, UU, QU), pixel]; NaN where a split has no data."""
-    noise, nside = run.noise, geometry.nside
-    if noise.depth_uk_arcmin:
-        hits: FloatArray = np.ones(12 * nside**2)
-        if noise.hits:
-            hits_map = read_hits(noise.hits, run.maps)
-            hits = resample_hits(hits_map.values, nside, geometry.rotation(hits_map))
-        each = [white_covariance(noise.depth_uk_arcmin, hits)]
-    else:
-        maps = (read_covariance(file, run.maps, run.data.frequency_ghz) for file in noise.covariance)
-        each = [resample_covariance(sky.values, nside, geometry.rotation(sky)) for sky in maps]
-    return np.array([each[0], each[-1]])
+def _estimators(run: BiposhRun, window: FloatArray, total_cl: FloatArray) -> Iterator[tuple[str, Estimator]]:
+    """Those of patches are left out where the mask holds none whole."""
+    table = run.estimator
+    patches = trusted_pixels(window, table.patch_nside)
+    bands = {"": (table.ell, table.taper)}
+    bands |= {
+        f"_ell{low}-{high}": ((low, high), min(table.taper, (high - low) // 3))
+        for low, high in table.more_bands
+    }
+    for suffix, (ell, taper) in bands.items():
+        if ell[1] < table.max_L:
+            raise InputError(f"the band {list(ell)} ends below estimator.max_L; lower that to {ell[1]}")
+        for kind in table.kinds:
+            if (kind in PATCH_KINDS and not patches.any()) or (kind == "discs" and ell[1] > HIGHEST_ELL):
+                continue
+            yield (
+                kind + suffix,
+                Estimator(
+                    kind,
+                    total_cl,
+                    ell=ell,
+                    taper=taper,
+                    max_L=table.max_L,
+                    signal_cl=dust_shape(ell[1]),
+                    patches=patches if kind in PATCH_KINDS else None,
+                    radius_deg=table.disc_radius_deg,
+                ),
+            )
 
 
-def _mask(
-    run: BiposhRun, mask_map: SkyMap | None, geometry: Geometry, observed: BoolArray
-) -> tuple[FloatArray, int]:
-    """The tapered mask, and the number of its pixels that had no data."""
-    if mask_map:
-        mask = resample_mask(mask_map.values, geometry.nside, None)
-    else:
-        mask = 1.0 * (np.abs(directions(geometry.nside)[2]) >= np.sin(np.radians(run.mask.latitude_deg or 0)))
-    support, cut_pixels = cut_unobserved(mask > 0, observed)
-    if is_binary(mask):
-        return apodize(support, run.mask.apodize_deg), cut_pixels
-    # The mask has its own taper, so that only holes need one: missing data, and its own sharp cuts.
-    return mask * apodize((observed | (mask == 0)) & ~sharp_cuts(mask), run.mask.apodize_deg), cut_pixels
+def _map_maker(run: BiposhRun, estimator: Estimator, window: FloatArray) -> MapMaker:
+    maker = MapMaker.build(estimator, window, cmb_spectra(estimator.ell[1]).tensor[1])
+    if not maker.trusted.any():
+        raise InputError(TOO_LITTLE_SKY)
+    first, second = (
+        dust_scaling(of_side(run.data.frequency_ghz, side), REFERENCE_GHZ, **run.dust.model_dump())
+        for side in SIDES
+    )
+    return replace(maker, scaling=first * second).smoothed(run.estimator.smoothing_deg)
+
+
+def _region_pixels(region: Region, geometry: Geometry, directions: FloatArray) -> BoolArray:
+    centre, frame = hp.ang2vec(*region.centre_deg, lonlat=True), region.coordinates
+    if frame and (rotation := frame_change(frame, geometry.known_frame(f"the region {region.name}"))):
+        centre = rotation.apply(centre)
+    inside = within(directions, centre, region.radius_deg)
+    if not inside.any():
+        raise InputError(
+            f"the region {region.name} has no pixel where the mask is above 0.99; move or remove it"
+        )
+    return inside

@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from hpcfg.arrays import BoolArray, FloatArray
+from hpcfg.arrays import BoolArray, ComplexArray, FloatArray
 from hpcfg.errors import InputError
 from hpcfg.files.maps import SkyMap, read_nside
 from hpcfg.files.schema import MapFile, Run
+from hpcfg.sphere.alm import filter_alm
 from hpcfg.sphere.filters import low_pass, pixel_window
 from hpcfg.sphere.masks import is_observed
-from hpcfg.sphere.resample import Frame, frame_change, resample_polarization
+from hpcfg.sphere.resample import Frame, frame_change, polarization_alm, resample_polarization, resample_support
 
 FINEST_ELL_PER_NSIDE = 2.5  # beyond this, HEALPix's quadrature is off by more than a per cent
 ELL_MARGIN = 24  # a mask mixes multipoles this far above the analysis into it
@@ -65,9 +66,10 @@ class Geometry:
         return pixel_window(nside, self.lmax) if self.pixel_windows else np.ones(self.lmax + 1)
 
     def conform(self, sky: SkyMap) -> tuple[FloatArray, FloatArray]:
-        """Q/U in this geometry, and what has smoothed them [ell] besides the beam."""
+        """I or Q/U in this geometry, and what has smoothed them [ell] besides the beam. It uses `sky` up."""
         # Map-makers write zeros where they had no data, which would pass for the cleanest sky there is.
-        values = np.where(sky.values.any(axis=0), sky.values, np.nan)
+        values = sky.values
+        values[:, ~values.any(axis=0)] = np.nan
         if not is_observed(values).any():
             raise InputError(f"{sky.path} holds only zeros; check how it was written")
         if sky.nside == self.nside and self.rotation(sky) is None:
@@ -75,6 +77,12 @@ class Geometry:
         anti_alias = low_pass(self.top_ell + ELL_MARGIN // 2, self.lmax)
         qu = resample_polarization(values, self.nside, self.rotation(sky), anti_alias)
         return qu, anti_alias * self.pixel_window(sky.nside)
+
+    def template(self, sky: SkyMap) -> tuple[ComplexArray, BoolArray]:
+        """A foreground's E and B with no pixel window, and where its map has data."""
+        rotation = self.rotation(sky)
+        alm = filter_alm(polarization_alm(sky.values, self.lmax, rotation), 1 / self.pixel_window(sky.nside))
+        return alm, resample_support(is_observed(sky.values), self.nside, rotation)
 
 
 def cut_unobserved(support: BoolArray, observed: BoolArray) -> tuple[BoolArray, int]:

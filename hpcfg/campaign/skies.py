@@ -25,9 +25,10 @@ from hpcfg.sphere.resample import frame_change, polarization_alm, rotate_alm
 PATIENCE_SECONDS = 5
 
 
-def cmb_spectra(lmax: int) -> Spectra:
-    key = COSMOLOGY, THEORY_LMAX, version("camb")
-    return Spectra(*cached("spectra", key, lambda: np.array(theory_spectra()))).up_to(lmax)
+def cmb_spectra(lmax: int, *, temperature: bool = False) -> Spectra:
+    """EE and BB, or with `temperature` TT and TE in their place."""
+    theory = cached("theory", (COSMOLOGY, THEORY_LMAX, version("camb")), theory_spectra)
+    return Spectra(*theory[:, [0, 3] if temperature else [1, 2]]).up_to(lmax)
 
 
 def named_sky(

@@ -23,7 +23,7 @@ SHARP_STEP = 0.6  # between neighbouring pixels
 SMALLEST_PLATEAU = 0.05  # of a mask's area; weights that are nowhere flat are hits
 
 _STOKES = re.compile(r"(?:STOKES)?(I|T|TEMPERATURE|Q|U)(?:STOKES|POLARI[SZ]ATION|POL)?")
-_COVARIANCE = re.compile(r"(?:COV|VAR)?(QQ|UU|QU)(?:COV|VAR)?")
+_COVARIANCE = re.compile(r"(?:COV|VAR)?(II|QQ|UU|QU)(?:COV|VAR)?")
 _NAMELESS = re.compile(r"(COL|COLUMN|FIELD|MAP|SIGNAL|UNKNOWN|DATA|ARR|C|F)?\d*")
 _FRAMES: dict[str, Frame] = {  # by their first three letters
     **dict.fromkeys(["G", "GAL"], "galactic"),
@@ -67,6 +67,11 @@ def read_nside(source: MapFile) -> int:
         return table.nside
 
 
+def read_frame(source: MapFile, defaults: MapDefaults) -> Frame | None:
+    with open_table(source.file, source.ordering) as table:
+        return _frame(table, source, defaults)
+
+
 def read_stokes(
     source: MapFile, defaults: MapDefaults, frequency_ghz: float | None, fields: str = "QU"
 ) -> SkyMap:
@@ -76,28 +81,33 @@ def read_stokes(
         factors = [_to_uk_cmb(table, column, source, defaults, frequency_ghz) for column in columns]
         if "U" in fields:
             factors[-1] *= _sign_of_u(table)
-        values = np.array([table.read(column) for column in columns])
+        values = table.read_all(columns)
         if np.isnan(values).any(axis=0).all():
             raise InputError(f"{source.file} has no observed pixel in {columns}; check how it was written")
         values *= np.c_[factors]
         return SkyMap(values, _frame(table, source, defaults), source.file)
 
 
-def read_covariance(source: MapFile, defaults: MapDefaults, frequency_ghz: float) -> SkyMap:
-    """[(QQ, UU, QU), pixel] in uK_CMB^2. Columns that are named like a sky map are taken for variances."""
+def read_covariance(source: MapFile, defaults: MapDefaults, frequency_ghz: float, fields: str = "QU") -> SkyMap:
+    """[(QQ, UU, QU), pixel], or [(II,), pixel], in uK_CMB^2. Columns named like a map count as variances."""
     with open_table(source.file, source.ordering) as table:
         named = _named_columns(table, _COVARIANCE)
-        variances = [named["QQ"], named["UU"]] if {"QQ", "UU"} <= set(named) else _stokes_columns(table, "QU")
-
-        def read(column: str) -> FloatArray:
-            return table.read(column) * _to_uk_cmb(table, column, source, defaults, frequency_ghz) ** 2
-
-        qq, uu = map(read, variances)
-        qu = _sign_of_u(table) * read(named["QU"]) if "QU" in named else np.zeros(qq.size)
-        if np.any(qq < 0) or np.any(uu < 0):
-            raise InputError(f"{source.file} has negative variances in {variances}; give the noise covariance")
-        # Map-makers write a variance of zero where they had no data.
-        values = np.where((qq > 0) & (uu > 0), [qq, uu, qu], np.nan)
+        has_variances = all(2 * field in named for field in fields)
+        if named and not has_variances:
+            raise InputError(f"{source.file} has the covariances {list(named.values())}; add those of {fields}")
+        columns = [named[2 * field] for field in fields] if named else _stokes_columns(table, fields)
+        factors = [_to_uk_cmb(table, column, source, defaults, frequency_ghz) ** 2 for column in columns]
+        if fields == "QU":
+            columns.append(named.get("QU", columns[0]))
+            to_uk2 = _to_uk_cmb(table, columns[-1], source, defaults, frequency_ghz) ** 2
+            factors.append(_sign_of_u(table) * to_uk2 if "QU" in named else 0)
+        values = table.read_all(columns)
+        values *= np.c_[factors]
+        if np.any(values[:2] < 0):
+            raise InputError(
+                f"{source.file} has negative variances in {columns[:2]}; give the noise covariance"
+            )
+        values[:, ~np.all(values[:2] > 0, axis=0)] = np.nan  # map-makers write zeros where they had no data
         return SkyMap(values, _frame(table, source, defaults), source.file)
 
 

@@ -4,7 +4,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +60,13 @@ class Table:
         values[slice(None) if self.pixels is None else self.pixels] = self.load(column).ravel()
         values[~(np.abs(values) < BLANK_ABOVE) | (values == self.header.get("BAD_DATA", np.nan))] = np.nan
         return hp.reorder(values, n2r=True) if self.nested else values
+
+    def read_all(self, columns: Sequence[str]) -> FloatArray:
+        """[column, pixel], with no second copy of them all."""
+        values = np.empty((len(columns), 12 * self.nside**2))
+        for row, column in zip(values, columns, strict=True):
+            row[:] = self.read(column)
+        return values
 
 
 @contextmanager

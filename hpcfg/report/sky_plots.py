@@ -1,19 +1,28 @@
 """HEALPix maps as pictures, with longitude rising to the left."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import healpy as hp
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
+from scipy.spatial.transform import Rotation
 
 from hpcfg.arrays import FloatArray
+from hpcfg.sphere.resample import Frame, frame_change
 
 Scale = Literal["signed", "from zero", "linear"]
 
 WIDEST_PATCH_DEG = 180  # anything wider is drawn on the whole sky
+ZOOM_DEG = 20
+RESOLUTION = 280  # image rows
+BLANK = "0.88"
 AXIS_NAMES = {"equatorial": ("RA", "Dec"), "galactic": ("l", "b")}
 
 
@@ -23,45 +32,113 @@ class Panel(NamedTuple):
     scale: Scale = "linear"
 
 
-def sky_figure(panels: Sequence[Panel], frame: str | None, columns: int = 2) -> Figure:
-    """Panels that all show the part of the sky that the first one covers."""
-    nside = hp.get_nside(panels[0].values)
-    longitude, latitude = hp.pix2ang(nside, np.flatnonzero(np.isfinite(panels[0].values)), lonlat=True)
+def sky_figure(
+    panels: Sequence[Panel], frame: Frame | None, columns: int = 2, *, shown: Frame | None = None
+) -> Figure:
+    """Panels that all show the part of the sky that the first one covers, in the frame `shown` if given."""
+    covered = np.transpose(
+        hp.pix2vec(hp.get_nside(panels[0].values), np.flatnonzero(np.isfinite(panels[0].values)))
+    )
+    rotation = frame_change(frame, shown) or Rotation.identity()
+    longitude, latitude = hp.vec2ang(rotation.apply(covered), lonlat=True)
     middle = np.degrees(np.angle(np.exp(1j * np.radians(longitude)).mean()))
     longitude = (longitude - middle + 180) % 360 - 180 + middle
-    whole_sky = np.ptp(longitude) > WIDEST_PATCH_DEG
-    x, y = np.linspace(-180, 180, 600), np.linspace(-90, 90, 300)
-    if not whole_sky:
-        x = np.linspace(longitude.min() - 2, longitude.max() + 2, x.size)
-        y = np.linspace(max(latitude.min() - 2, -90), min(latitude.max() + 2, 90), y.size)
-    pixels = hp.ang2pix(nside, *np.meshgrid(x, y), lonlat=True)
-    names = AXIS_NAMES.get(frame or "", ("longitude", "latitude"))
+    names = AXIS_NAMES.get(shown or frame or "", ("longitude", "latitude"))
+    if np.ptp(longitude) > WIDEST_PATCH_DEG:
+        return _figure(panels, _whole_sky(), rotation, columns, partial(_graticule, names=names))
+    margin = 1 + hp.nside2resol(hp.get_nside(panels[0].values), arcmin=True) / 60
+    x = np.linspace(longitude.max() + margin, longitude.min() - margin, 2 * RESOLUTION)
+    y = np.linspace(max(latitude.min() - margin, -90), min(latitude.max() + margin, 90), RESOLUTION)
+    view = _View(hp.ang2vec(*np.meshgrid(x, y), lonlat=True), (y.size, x.size), (x[0], x[-1], y[0], y[-1]))
+    return _figure(
+        panels,
+        view,
+        rotation,
+        columns,
+        lambda axes: axes.set(xlabel=f"{names[0]} [deg]", ylabel=f"{names[1]} [deg]", aspect="auto"),
+    )
 
+
+def zoom_figure(
+    panels: Sequence[Panel], frame: Frame | None, centre_deg: Sequence[float], *, shown: Frame | None
+) -> Figure:
+    """Panels about the point `centre_deg` of the maps' own frame, with the north of `shown` up."""
+    rotation = frame_change(frame, shown) or Rotation.identity()
+    (longitude,), (latitude,) = hp.vec2ang(rotation.apply(hp.ang2vec(*centre_deg, lonlat=True)), lonlat=True)
+    offsets = np.radians(np.linspace(-ZOOM_DEG, ZOOM_DEG, RESOLUTION))
+    east, north = (each.ravel() for each in np.meshgrid(-offsets, offsets))
+    tangent = Rotation.from_euler("yz", [-latitude, longitude], degrees=True).apply(
+        np.c_[np.ones(east.size), east, north]
+    )
+    view = _View(tangent, (RESOLUTION, RESOLUTION), (ZOOM_DEG, -ZOOM_DEG, -ZOOM_DEG, ZOOM_DEG))
+
+    def dress(axes: Axes) -> None:
+        axes.plot(0, 0, "*", color="white", markeredgecolor="black", markersize=11)
+        axes.set(xlabel="east [deg]", ylabel="north [deg]")
+
+    return _figure(panels, view, rotation, 3, dress)
+
+
+class _View(NamedTuple):
+    directions: FloatArray  # [point, 3] of an image; NaN off the sphere
+    shape: tuple[int, int]
+    extent: tuple[float, float, float, float]
+
+
+def _figure(
+    panels: Sequence[Panel], view: _View, rotation: Rotation, columns: int, dress: Callable[[Axes], object]
+) -> Figure:
+    on_sphere = np.isfinite(view.directions[:, 0])
+    origins = rotation.apply(view.directions[on_sphere], inverse=True).T
     rows, columns = -(-len(panels) // columns), min(len(panels), columns)
-    figure = Figure((min(5 * columns, 11), 3.3 * rows), layout="constrained")
+    figure = Figure((min(5 * columns, 11), 3.4 * rows), layout="constrained")
+    pixels = {nside: hp.vec2pix(nside, *origins) for nside in {hp.get_nside(panel.values) for panel in panels}}
     for position, panel in enumerate(panels, 1):
-        axes = figure.add_subplot(rows, columns, position, projection="mollweide" if whole_sky else None)
-        image, (norm, colours) = panel.values[pixels], _colours(panel)
-        if whole_sky:
-            axes.pcolormesh(-np.radians(x), np.radians(y), image, norm=norm, cmap=colours)
-            axes.set_xticks(np.radians([-120, -60, 0, 60, 120]), ["120°", "60°", "0°", "300°", "240°"])
-            axes.set_yticks(np.radians([-60, -30, 0, 30, 60]))
-            axes.tick_params(labelsize=8)
-            axes.grid(alpha=0.3)
-        else:
-            axes.pcolormesh(x, y, image, norm=norm, cmap=colours)
-            axes.set(xlim=(x[-1], x[0]), xlabel=f"{names[0]} [deg]", ylabel=f"{names[1]} [deg]")
-        axes.set_facecolor("0.88")
-        figure.colorbar(
-            axes.collections[0],
-            ax=axes,
-            location="top",
-            shrink=0.8,
-            aspect=30,
-            label=panel.label,
-            ticks=MaxNLocator(5),
+        axes, (norm, colours) = figure.add_subplot(rows, columns, position), _colours(panel)
+        image = np.full(on_sphere.size, np.nan)
+        image[on_sphere] = panel.values[pixels[hp.get_nside(panel.values)]]
+        drawn = axes.imshow(
+            image.reshape(view.shape),
+            colours,
+            norm,
+            origin="lower",
+            extent=view.extent,
+            interpolation="nearest",
         )
+        axes.set_facecolor(BLANK)
+        dress(axes)
+        figure.colorbar(drawn, location="top", shrink=0.8, aspect=30, label=panel.label, ticks=MaxNLocator(5))
     return figure
+
+
+def _whole_sky() -> _View:
+    x, y = (
+        each.ravel() for each in np.meshgrid(np.linspace(-2, 2, 2 * RESOLUTION), np.linspace(-1, 1, RESOLUTION))
+    )
+    inside, directions = (x / 2) ** 2 + y**2 < 1, np.full((x.size, 3), np.nan)
+    directions[inside] = np.transpose(hp.projector.MollweideProj().xy2vec(x[inside], y[inside]))
+    return _View(directions, (RESOLUTION, 2 * RESOLUTION), (-2, 2, -1, 1))
+
+
+def _graticule(axes: Axes, names: tuple[str, str]) -> None:
+    project, along = partial(hp.projector.MollweideProj().ang2xy, lonlat=True), np.linspace(-0.9999, 0.9999, 60)
+    lines = [project(0 * along + longitude, 90 * along) for longitude in (-120, -60, 0, 60, 120)]
+    for latitude in (-60, -30, 0, 30, 60):
+        lines.append(project(180 * along, 0 * along + latitude))
+        axes.text(
+            1.04 * lines[-1][0][-1] - 0.02,
+            1.06 * lines[-1][1][-1],
+            f"{latitude}°",
+            ha="right",
+            va="center",
+            size=8,
+        )
+    for longitude in (120, 60, 0, 300, 240):
+        axes.text(project(longitude, 0)[0], 0, f"{longitude}°", ha="center", va="bottom", size=8)
+    axes.add_collection(LineCollection([np.transpose(line) for line in lines], colors="0.3", linewidths=0.3))
+    axes.add_patch(Ellipse((0, 0), 4, 2, color=BLANK, zorder=-1))
+    axes.text(2, -1, f"({names[0]}, {names[1]})", ha="right", size=9)
+    axes.set_axis_off()
 
 
 def _colours(panel: Panel) -> tuple[Normalize, str]:

@@ -41,8 +41,8 @@ class Spectra(NamedTuple):
         return Spectra(self.scalar * [[1], [a_lens]], self.tensor)
 
 
-def theory_spectra() -> Spectra:
-    """Run CAMB, which takes seconds."""
+def theory_spectra() -> FloatArray:
+    """C_ell in uK^2 [(lensed scalar, tensor), (TT, EE, BB, TE), ell] from CAMB, which takes seconds."""
     import camb
 
     parameters = camb.set_params(
@@ -51,8 +51,7 @@ def theory_spectra() -> Spectra:
     parameters.max_l_tensor, parameters.max_eta_k_tensor = 1500, 3000
     powers = camb.get_results(parameters).get_cmb_power_spectra(lmax=THEORY_LMAX, CMB_unit="muK", raw_cl=True)
     # Single precision drops the last bits, which may depend on CAMB's number of threads.
-    scalar, tensor = (np.float32(powers[kind][:, 1:3].T) for kind in ("lensed_scalar", "tensor"))
-    return Spectra(np.array(scalar, float), np.array(tensor, float))
+    return np.array([powers[kind].T for kind in ("lensed_scalar", "tensor")], np.float32).astype(float)
 
 
 class CmbSky(NamedTuple):

@@ -53,6 +53,14 @@ def draw_alm(rng: np.random.Generator, spectrum: FloatArray) -> ComplexArray:
     return filter_alm(alm, np.sqrt(spectrum / 2))
 
 
+def cross_spectrum(first: ComplexArray, second: ComplexArray) -> FloatArray:
+    """C_ell [..., ell] of alm [..., lm]."""
+    lmax, product = lmax_of(first), (first * second.conj()).real
+    product[..., lmax + 1 :] *= 2  # each m > 0 stands for its negative too
+    sums = [np.bincount(multipoles(lmax), row) for row in product.reshape(-1, product.shape[-1])]
+    return np.reshape(sums, (*product.shape[:-1], lmax + 1)) / (2 * np.arange(lmax + 1) + 1)
+
+
 def binned_covariance(alm: ComplexArray, edges: Sequence[int]) -> FloatArray:
     """Auto and cross power [bin, field, field] of `alm` [field, lm], averaged over each bin's modes.
 

@@ -30,25 +30,32 @@ def rotate_alm(alm: ComplexArray, rotation: Rotation | None) -> ComplexArray:
     return ducc0.sht.rotate_alm(alm, lmax_of(alm), *rotation.as_euler("zyz"), nthreads=WHOLE_POOL)
 
 
+def spin_of(stokes: Array) -> int:
+    """Of [(I,), ...] or [(Q, U), ...]."""
+    return 0 if len(stokes) == 1 else 2
+
+
 def polarization_alm(qu: FloatArray, lmax: int, rotation: Rotation | None = None) -> ComplexArray:
-    """E and B in the rotated frame, with unobserved pixels as zeros."""
+    """E and B in the rotated frame, with unobserved pixels as zeros. A single map, I, gives T."""
     observed = is_observed(qu)
     grid = HealpixGrid.covering(observed)
-    return rotate_alm(grid.analyze(grid.crop(np.where(observed, qu, 0.0)), lmax, spin=2), rotation)
+    on_rings = grid.crop(qu).astype(float, copy=False)
+    on_rings[:, ~grid.crop(observed)] = 0
+    return rotate_alm(grid.analyze(on_rings, lmax, spin=spin_of(qu)), rotation)
 
 
 def resample_polarization(
     qu: FloatArray, nside: int, rotation: Rotation | None, anti_alias: FloatArray
 ) -> FloatArray:
-    """Q/U at `nside`, through harmonic space and the low-pass filter `anti_alias` [ell]."""
+    """I or Q/U at `nside`, through harmonic space and the low-pass filter `anti_alias` [ell]."""
     alm = filter_alm(polarization_alm(qu, anti_alias.size - 1, rotation), anti_alias)
     observed = resample_support(is_observed(qu), nside, rotation)
-    return np.where(observed, HealpixGrid.full(nside).synthesize(alm, spin=2), np.nan)
+    return np.where(observed, HealpixGrid.full(nside).synthesize(alm, spin=spin_of(qu)), np.nan)
 
 
 def resample_support(support: BoolArray, nside: int, rotation: Rotation | None) -> BoolArray:
     """The pixels at `nside` that `support` fills completely."""
-    return _pixel_mean(support, nside, rotation) == 1
+    return resample_mean(support, nside, rotation) == 1
 
 
 def resample_mask(mask: FloatArray, nside: int, rotation: Rotation | None) -> FloatArray:
@@ -59,7 +66,7 @@ def resample_mask(mask: FloatArray, nside: int, rotation: Rotation | None) -> Fl
     if nside > nside_of(mask) or rotation is not None:
         fine = max(nside, nside_of(mask))
         mask = hp.get_interp_val(mask, *hp.vec2ang(_origins(fine, rotation).T))
-    return support * _pixel_mean(mask, nside, None)
+    return support * resample_mean(mask, nside, None)
 
 
 def resample_hits(hits: FloatArray, nside: int, rotation: Rotation | None) -> FloatArray:
@@ -67,14 +74,16 @@ def resample_hits(hits: FloatArray, nside: int, rotation: Rotation | None) -> Fl
     if nside >= nside_of(hits):
         return resample_mask(hits, nside, rotation)
     with np.errstate(divide="ignore"):
-        return 1 / _pixel_mean(1 / hits, nside, rotation)
+        return 1 / resample_mean(1 / hits, nside, rotation)
 
 
 def resample_covariance(covariance: FloatArray, nside: int, rotation: Rotation | None) -> FloatArray:
-    """Per-pixel (QQ, UU, QU) of white noise, at the same depth per unit area."""
-    qq, uu, qu = _pixel_mean(covariance, nside, rotation) * (nside / nside_of(covariance)) ** 2
-    if rotation is None:
-        return np.array([qq, uu, qu])
+    """Per-pixel (QQ, UU, QU) or (II,) of white noise, at the same depth per unit area."""
+    resampled = np.array([resample_mean(each, nside, rotation) for each in covariance])
+    resampled *= (nside / nside_of(covariance)) ** 2
+    if rotation is None or len(covariance) == 1:
+        return resampled
+    qq, uu, qu = resampled
     centres, pole = directions(nside), rotation.apply([0, 0, 1])
     # The position angle of the old north pole, by which the polarization basis turns.
     north = pole[2] - centres[2] * (pole @ centres)
@@ -88,20 +97,19 @@ def _origins(nside: int, rotation: Rotation | None) -> FloatArray:
     return directions(nside) if rotation is None else rotation.inv().as_matrix() @ directions(nside)
 
 
-def _pixel_mean(values: Array, nside: int, rotation: Rotation | None) -> FloatArray:
+def resample_mean(values: Array, nside: int, rotation: Rotation | None) -> FloatArray:
     """The mean of `values` [..., pixel] over each new pixel. NaN spreads."""
     native = nside_of(values)
     if rotation is not None or nside > native:
         fine = max(native, nside) if rotation is None else max(min(native, 4 * nside), nside)
-        values = _pixel_mean(values, min(native, fine), None)
+        values = resample_mean(values, min(native, fine), None)
         values = values[..., hp.vec2pix(nside_of(values), *_origins(fine, rotation))]
     if nside_of(values) == nside:
         return values.astype(float)
-    children = _children(nside, nside_of(values))
-    return values[..., children].mean(axis=-1, dtype=float)
+    return values[..., children(nside, nside_of(values))].mean(axis=-1, dtype=float)
 
 
-def _children(coarse: int, fine: int) -> IntArray:
+def children(coarse: int, fine: int) -> IntArray:
     """RING indices [coarse pixel, child]."""
     parents = hp.ring2nest(coarse, np.arange(12 * coarse**2))
     count = (fine // coarse) ** 2

@@ -53,6 +53,10 @@ class PureB:
         rounded = inside * grid.synthesize(smooth)[0]
         return cls(grid, rounded, first[0] - 1j * first[1], second[0] - 1j * second[1])
 
+    @property
+    def full_window(self) -> FloatArray:
+        return self.grid.embed(self.window, 0)
+
     def __call__(self, qu: FloatArray, lmax: int) -> ComplexArray:
         """The alm of mask x B, from finite `qu` [2, pixel] on the grid."""
         ell = np.arange(2.0, lmax + 1)

@@ -132,11 +132,13 @@ def test_biposh_reductions_match_plain_numpy(finished):
     np.testing.assert_array_equal(np.isfinite(maps["r95"]), seen)
 
     # The estimator's response and the mask are one linear map, the same for the data and every simulation.
-    maker = plan_biposh(load_run(BiposhRun, str(folder / "run.toml"))).map_makers["F2"]
+    maker = plan_biposh(load_run(BiposhRun, str(folder / "run.toml"))).analyses[2].maker
+    per_L = maker.f_eff * maker.dust_response[0] / maker.dust_response
+    coverage = hp.alm2map(maker.squared_mask, 32)
 
     def r_eff(name):
         rows = np.atleast_2d(stored[f"estimators/F2/{name}_lm"])
-        pixels = np.array([hp.alm2map(hp.almxfl(alm, maker.per_L), 32) / maker.coverage for alm in rows])
+        pixels = np.array([hp.alm2map(hp.almxfl(alm.astype(complex), per_L), 32) / coverage for alm in rows])
         return summary["frequency_scaling"] * pixels[:, seen]
 
     null, chance = r_eff("null").var(axis=0, ddof=1), r_eff("chance").var(axis=0, ddof=1)

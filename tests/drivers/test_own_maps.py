@@ -30,7 +30,7 @@ from hpcfg.files.schema import BiposhRun, SmicaRun
 SPLITS = """
     maps = {coordinates = "equatorial", pixel_window = false}
     data = {splits = ["a.fits", "b.fits"], frequency_ghz = 353, fwhm_arcmin = 0}
-    noise.depth_uk_arcmin = 100
+    noise.depth_uk_arcmin = 3000
     mask = {file = "mask.fits", apodize_deg = 25}
     estimator = {ell = [10, 40], taper = 5, max_L = 12}
 """

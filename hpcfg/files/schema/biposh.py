@@ -1,15 +1,14 @@
 """The keys of a BipoSH run file."""
 
-from typing import Annotated, Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import (
-    Field,
-    PositiveFloat,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from hpcfg.files.schema.common import (
+    Coordinates,
     Count,
+    Distinct,
     FileDetails,
     FilePath,
     Frequency,
@@ -21,26 +20,68 @@ from hpcfg.files.schema.common import (
     Section,
     Taper,
 )
+from hpcfg.files.schema.patterns import FilePattern, fields_of, files_of
+from hpcfg.names import EstimatorKind
+
+T = TypeVar("T")
+PerSplit = Annotated[list[T], OneOrMore, Field(min_length=1, max_length=2)]  # one value serves both
+Band = tuple[Multipole, Multipole]
+Smoothing = Annotated[float, Field(ge=0, le=45)]
+SPLIT_NUMBERS = (1, 2)
 
 
 class Data(Section):
     splits: tuple[MapFile, MapFile] | None = None
-    frequency_ghz: Frequency
-    fwhm_arcmin: Fwhm
+    frequency_ghz: PerSplit[Frequency]
+    fwhm_arcmin: PerSplit[Fwhm]
+    fields: Literal["BB", "EE", "TT", "EB", "BE", "TB", "BT", "TE", "ET"] = "BB"
+    foreground: MapFile | None = None
+    foreground_ghz: Frequency | None = None
+    foreground_scale: NonNegativeFloat = 1
+
+    @property
+    def one_frequency(self) -> bool:
+        return self.frequency_ghz[0] == self.frequency_ghz[-1]
 
 
 class Noise(Section):
     """Of each split."""
 
     covariance: Annotated[list[MapFile], OneOrMore, Field(max_length=2)] = []
-    depth_uk_arcmin: PositiveFloat | None = None
+    depth_uk_arcmin: PerSplit[PositiveFloat] | None = None
     hits: MapFile | None = None
     variance_scale: PositiveFloat = 1
+    window: bool = True
 
     @model_validator(mode="after")
     def _one_description(self) -> Self:
         if bool(self.covariance) == bool(self.depth_uk_arcmin) or (self.covariance and self.hits):
             raise ValueError("give either covariance, or depth_uk_arcmin with or without hits")
+        return self
+
+
+class Cmb(Section):
+    r: Annotated[float, Field(ge=0, le=10)] = 0
+    a_lens: Annotated[float, Field(ge=0, le=10)] = 1
+
+
+class Simulations(Section):
+    """The user's own, in place of the drawn ones."""
+
+    noise: FilePattern | None = None
+    cmb: FilePattern | None = None
+    total: FilePattern | None = None
+
+    @property
+    def patterns(self) -> dict[str, str]:
+        return {name: pattern for name, pattern in self if pattern}
+
+    @model_validator(mode="after")
+    def _add_up(self) -> Self:
+        if self.total and (self.noise or self.cmb):
+            raise ValueError("total holds CMB and noise together; give it alone, or noise and cmb instead")
+        if (noisy := self.noise or self.total) and "split" not in fields_of(noisy):
+            raise ValueError("each split needs noise of its own; put {split} in the pattern, for 1 and 2")
         return self
 
 
@@ -75,17 +116,26 @@ class Mask(FileDetails):
 
 
 class EstimatorTable(Section):
-    ell: tuple[Multipole, Multipole] = (40, 370)
+    kinds: Annotated[list[EstimatorKind], OneOrMore, Distinct] = list(get_args(EstimatorKind))
+    ell: Band = (40, 370)
+    more_bands: Annotated[list[Band], Field(max_length=16)] = []
     taper: Annotated[int, Field(ge=0)] = 50
     max_L: Annotated[int, Field(ge=1, le=256)] = 64
-    smoothing_deg: Annotated[float, Field(ge=0, le=45)] = 0
+    patch_nside: Literal[2, 4, 8, 16] = 8
+    disc_radius_deg: Annotated[float, Field(gt=0, le=30)] = 11.3
+    paper_errors: bool = True
+    smoothing_deg: Smoothing = 0
 
     @model_validator(mode="after")
-    def _band_is_wide_enough(self) -> Self:
+    def _can_be_evaluated(self) -> Self:
         if self.ell[1] - self.ell[0] < max(2 * self.taper, 4) or self.max_L > self.ell[1]:
             raise ValueError(
                 "ell must rise by twice the taper or more, and end above max_L; widen it or lower those"
             )
+        if any(high - low < 4 for low, high in self.more_bands):
+            raise ValueError("each of more_bands must rise by 4 or more")
+        if not {"F2", "P", "matched"} & set(self.kinds):
+            raise ValueError("the null test and the limits need F2, P or matched; add one to kinds")
         return self
 
 
@@ -94,20 +144,68 @@ class Dust(Section):
     temperature_k: Annotated[float, Field(ge=3, le=1000)] = 19.6
 
 
+class Region(Section):
+    name: Annotated[str, Field(min_length=1, max_length=60)]
+    centre_deg: tuple[float, Annotated[float, Field(ge=-90, le=90)]]
+    radius_deg: Annotated[float, Field(gt=0, le=180)]
+    coordinates: Coordinates | None = None
+
+
+class Output(Section):
+    coordinates: Coordinates | None = None
+    smoothings_deg: Annotated[list[Smoothing], OneOrMore, Field(max_length=32)] = [2, 4, 6, 8, 10, 12, 14]
+    ranked: Annotated[int, Field(ge=1, le=100)] = 10
+    separation_deg: Annotated[float, Field(gt=0, le=90)] = 15
+    mock_skies: Annotated[int, Field(ge=0, le=10_000)] = 0
+
+
 class BiposhRun(Run):
-    FREE_KEYS = (*Run.FREE_KEYS, "estimator.smoothing_deg")
+    FREE_KEYS = (*Run.FREE_KEYS, "estimator.smoothing_deg", "trials", "output", "region")
 
     realizations: Count = 200
+    trials: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     data: Data
-    noise: Noise
+    noise: Noise | None = None
+    cmb: Cmb = Cmb()
+    simulations: Simulations = Simulations()
     mask: Mask
+    second_mask: Mask | None = None
     estimator: EstimatorTable = EstimatorTable()
     dust: Dust = Dust()
+    output: Output = Output()
+    region: Annotated[list[Region], Field(max_length=100)] = []
+
+    def pattern_files(self) -> dict[str, list[Path]]:
+        return {
+            f"simulations.{name}": [
+                path
+                for pair in zip(*(files_of(pattern, split=split) for split in SPLIT_NUMBERS), strict=False)
+                for path in pair
+            ]
+            for name, pattern in self.simulations.patterns.items()
+        }
 
     @model_validator(mode="after")
     def _one_sky(self) -> Self:
-        if bool(self.data.splits) == bool(self.sky):
-            raise ValueError("give either data.splits, or sky.name to simulate them")
+        data = self.data
+        if sum(map(bool, (data.splits, data.foreground, self.sky))) != 1:
+            raise ValueError("give either data.splits, or sky.name or data.foreground to simulate them")
         if self.sky and len(self.sky.name) * len(self.sky.seed) > 1:
             raise ValueError("BipoSH takes one sky; give a single sky.name and sky.seed")
+        if data.splits and (self.trials or data.foreground_scale != 1):
+            raise ValueError("trials and data.foreground_scale are for a simulated sky; remove them")
+        if data.foreground_ghz and not data.foreground:
+            raise ValueError("data.foreground_ghz describes data.foreground; give both or neither")
+        if not data.splits and ("T" in data.fields or self.simulations.patterns):
+            raise ValueError("the field T and [simulations] are for observed maps; give data.splits")
+        if self.output.mock_skies and not (data.fields in ("BB", "EE") and data.one_frequency):
+            raise ValueError('mock skies need "BB" or "EE" at one frequency; remove output.mock_skies')
+        return self
+
+    @model_validator(mode="after")
+    def _one_noise(self) -> Self:
+        if bool(self.noise) == bool(self.simulations.noise or self.simulations.total):
+            raise ValueError("give either a [noise] table, or files in simulations.noise or simulations.total")
+        if self.trials == 1:
+            raise ValueError("one trial has no scatter; raise trials, or set it to 0")
         return self

@@ -1,0 +1,27 @@
+"""E_LM as a sum of products of filtered maps, which is exact on a Gauss-Legendre grid."""
+
+from collections.abc import Iterator
+
+from hpcfg.arrays import ComplexArray, FloatArray
+from hpcfg.biposh.weights import Weights
+from hpcfg.sphere.alm import filter_alm
+from hpcfg.sphere.grid import Grid
+
+
+class Products:
+    """E_LM = sum over (l1, l2) of f_l1 f_l2 w^L_l1l2 integral(Y*_LM B1_l1 B2_l2)."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.weights, self._terms = weights, weights.separated()
+        self._grid = Grid.gauss_legendre(2 * weights.ell[1] + weights.max_L)
+
+    def filtered(self, alm: ComplexArray, side: int) -> Iterator[FloatArray]:
+        for term in self._terms:
+            yield self._grid.synthesize(filter_alm(alm, term.filters[side])[:, None])[:, 0]
+
+    def project(self, block: int, products: FloatArray) -> ComplexArray:
+        coefficients = self._grid.analyze(products[:, None], self.weights.max_L)[:, 0]
+        return filter_alm(coefficients, self._terms[block].coefficients)
+
+    def response(self, spectrum: FloatArray) -> FloatArray:
+        return self.weights.response(spectrum)
