@@ -64,7 +64,11 @@ def tables(summary: Summary) -> Iterator[Table]:
         rows = [
             {"rank": str(rank), **_place_row(place, summary)} for rank, place in enumerate(lead["cleanest"], 1)
         ]
-        yield Table(rows, f"The cleanest places, at a smoothing of {summary['smoothing_deg']:g}°.")
+        yield Table(
+            rows,
+            f"The cleanest places, at a smoothing of {summary['smoothing_deg']:g}°. A negative r_eff is "
+            "noise, or ringing from a bright neighbour, which smoothing damps.",
+        )
     if lead.get("smoothed"):
         rows = [
             {"smoothing": f"{each['fwhm_deg']:g}°", **_place_row(each["cleanest"][0], summary)}

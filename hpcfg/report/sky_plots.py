@@ -91,7 +91,9 @@ def _figure(
     on_sphere = np.isfinite(view.directions[:, 0])
     origins = rotation.apply(view.directions[on_sphere], inverse=True).T
     rows, columns = -(-len(panels) // columns), min(len(panels), columns)
-    figure = Figure((min(5 * columns, 11), 3.4 * rows), layout="constrained")
+    figure = Figure(
+        (min(5 * columns, 11), (3.4 if columns < 3 or on_sphere.all() else 2.7) * rows), layout="constrained"
+    )
     pixels = {nside: hp.vec2pix(nside, *origins) for nside in {hp.get_nside(panel.values) for panel in panels}}
     for position, panel in enumerate(panels, 1):
         axes, (norm, colours) = figure.add_subplot(rows, columns, position), _colours(panel)

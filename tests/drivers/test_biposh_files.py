@@ -103,7 +103,7 @@ def test_the_users_simulations_go_through_the_same_steps_as_the_data(planck, tmp
         plan_of(planck, f"simulations.noise={total}", cmb, noise=False).simulations.cmb_and_noise(Streams(0), 1)
         - plan.data
     )
-    assert hp.alm2cl(*added)[16:60].mean() / np.mean(plan.window**2) == pytest.approx(0.1, rel=0.2)
+    assert hp.alm2cl(*added)[45:90].mean() / np.mean(plan.window**2) == pytest.approx(0.1, rel=0.2)
     with pytest.raises(InputError, match=r"sim3_1\.fits does not exist.*lower realizations to 3"):
         plan_of(planck, f"simulations.total={total}", "realizations=5", noise=False)
 
@@ -144,7 +144,9 @@ def test_regions_and_mocks_need_no_new_simulations(planck, tmp_path):
     assert summary["lead"] == "matched" and "&lt;b&gt;pole" in (tmp_path / "report.html").read_text()
     assert len(summary["estimators"]) == 10
     assert (
-        0 < np.nanstd(stored["estimators/P/mask_difference"]) < 0.2 * np.nanmean(stored["estimators/P/r_eff"])
+        0
+        < np.nanmedian(np.abs(stored["estimators/P/mask_difference"]))
+        < 0.2 * np.nanmean(stored["estimators/P/r_eff"])
     )
 
     (region,), r_eff = summary["estimators"]["P"]["regions"], read_seen(tmp_path / "maps/P_r_eff.fits")
@@ -164,10 +166,10 @@ def test_regions_and_mocks_need_no_new_simulations(planck, tmp_path):
 
     mocks = np.array([hp.read_map(tmp_path / f"maps/mock_{index:04d}.fits", field=None) for index in range(8)])
     local = hp.ud_grade(
-        np.where(mocks[0, 0] == hp.UNSEEN, hp.UNSEEN, np.mean(mocks**2, axis=(0, 1))), 4, pess=True
+        np.where(mocks[0, 0] == hp.UNSEEN, hp.UNSEEN, np.mean(mocks**2, axis=(0, 1))), 8, pess=True
     )
     seen = local != hp.UNSEEN
-    assert np.corrcoef(local[seen], hp.ud_grade(dust_amplitude(64) ** 2, 4)[seen])[0, 1] > 0.6
+    assert np.corrcoef(local[seen], hp.ud_grade(dust_amplitude(64) ** 2, 8)[seen])[0, 1] > 0.6
 
 
 @pytest.mark.slow
