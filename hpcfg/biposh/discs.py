@@ -70,8 +70,8 @@ class Discs:
         modes = (self._to_modes @ self._ring_modes(alm))[self._kept]
         yield modes.reshape(-1, self.patches.sum()).astype(float)
 
-    def project(self, block: int, products: FloatArray) -> FloatArray:
-        return products
+    def project(self, block: int, product: FloatArray) -> FloatArray:
+        return product
 
     def response(self, spectrum: FloatArray) -> FloatArray:
         return np.array([self._coupling @ spectrum[: self._coupling.size]])

@@ -65,7 +65,7 @@ class Estimator:
         return self.correlate(inputs, [[("1", "2")]])[0]
 
     def filtered(self, alm: ComplexArray, side: int) -> Iterator[FloatArray]:
-        """`alm` as the first (0) or second (1) input. Keep the blocks in a list to use them again."""
+        """`alm` as the first (0) or second (1) input. Each block overwrites the last; copy any to be kept."""
         return self.form.filtered(self._in_range(alm), side)
 
     def correlate(self, inputs: Mapping[str, Filtered], sums: Sequence[Sequence[tuple[str, str]]]) -> Array:
@@ -74,8 +74,9 @@ class Estimator:
         for block, operands in enumerate(zip(*inputs.values(), strict=True)):
             named = dict(zip(inputs, operands, strict=True))
             product = {(a, b): np.einsum("mp,mp->p", named[a], named[b]) for a, b in pairs}
-            totals = np.array([reduce(np.add, (product[pair] for pair in each)) for each in sums])
-            parts.append(self.form.project(block, totals))
+            parts.append(
+                [self.form.project(block, reduce(np.add, map(product.__getitem__, each))) for each in sums]
+            )
         return np.sum(parts, axis=0)
 
     def response(self, spectrum: FloatArray) -> FloatArray:

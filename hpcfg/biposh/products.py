@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from hpcfg.arrays import ComplexArray, FloatArray
 from hpcfg.biposh.weights import Weights
 from hpcfg.sphere.alm import filter_alm
@@ -16,11 +18,14 @@ class Products:
         self._grid = Grid.gauss_legendre(2 * weights.ell[1] + weights.max_L)
 
     def filtered(self, alm: ComplexArray, side: int) -> Iterator[FloatArray]:
+        # Fresh memory for every term would cost a quarter as much again as its transforms.
+        maps = np.empty((2, 1, int(self._grid.nphi.sum())))
         for term in self._terms:
-            yield self._grid.synthesize(filter_alm(alm, term.filters[side])[:, None])[:, 0]
+            filtered = filter_alm(alm, term.filters[side])[:, None]
+            yield self._grid.synthesize(filtered, out=maps[: len(filtered)])[:, 0]
 
-    def project(self, block: int, products: FloatArray) -> ComplexArray:
-        coefficients = self._grid.analyze(products[:, None], self.weights.max_L)[:, 0]
+    def project(self, block: int, product: FloatArray) -> ComplexArray:
+        coefficients = self._grid.analyze(product[None], self.weights.max_L)[0]
         return filter_alm(coefficients, self._terms[block].coefficients)
 
     def response(self, spectrum: FloatArray) -> FloatArray:

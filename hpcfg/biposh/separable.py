@@ -45,6 +45,10 @@ def separate_inverse_coupling(
             f"P cannot reach its accuracy for ell = {list(ell)} with max_L = {max_L}; "
             "raise the lowest multipole or lower max_L"
         )
+    for spare in chosen[::-1]:  # later terms often make an early pick needless
+        fewer = [index for index in chosen if index != spare]
+        if fewer and np.abs(_triangle(systems[..., [*fewer, -1]])[:, -1, -1]).max() < tolerance:
+            chosen = fewer
     triangle = _triangle(systems[..., [*chosen, -1]])
     coefficients = np.linalg.solve(triangle[:, :-1, :-1], triangle[:, :-1, -1:])[..., 0]
     terms = []
@@ -68,7 +72,7 @@ def _dictionary(ell: tuple[int, int], max_L: int) -> tuple[FloatArray, FloatArra
         envelopes += [scale**0.5 * np.exp(-rate * (multipole - ell[0])) for rate in rates]
     widest = max(min(max_L, ell[1] - ell[0]), 1)
     count = min(24, widest + 1)
-    return np.array(envelopes), np.arange(count) * min(0.5 * np.pi / widest, 0.5 * np.pi / (count - 1))
+    return np.array(envelopes), np.arange(count) * 0.25 * np.pi / widest
 
 
 def _system(

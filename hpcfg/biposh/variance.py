@@ -24,8 +24,8 @@ class PatchVariance:
         values = self._grid.synthesize(filter_alm(alm, self._taper)[None])[0, self._members]
         yield (values - values.mean(axis=0)) / np.sqrt(len(values))
 
-    def project(self, block: int, products: FloatArray) -> FloatArray:
-        return products
+    def project(self, block: int, product: FloatArray) -> FloatArray:
+        return product
 
     def response(self, spectrum: FloatArray) -> FloatArray:
         ell = np.arange(self._taper.size)

@@ -7,7 +7,7 @@ from hpcfg.biposh.geometry import band_taper, coupled_pairs, coupling_squared
 from hpcfg.biposh.separable import Term, separate_inverse_coupling
 from hpcfg.errors import InputError
 
-TOLERANCE = 4e-4  # of P at each L, relative to its scatter
+TOLERANCE = 5e-4  # of P at each L, relative to its scatter
 
 
 class Weights:

@@ -31,7 +31,10 @@ class Simulator:
     @cached_property
     def _data(self) -> list[dict[str, Filtered]]:
         return [
-            {name: list(blocks) for name, blocks in _inputs(analysis.estimator, "d", self.plan.data).items()}
+            {
+                name: [block.copy() for block in blocks]
+                for name, blocks in _inputs(analysis.estimator, "d", self.plan.data).items()
+            }
             for analysis in self.plan.analyses
         ]
 

@@ -42,7 +42,7 @@ def resize(alm: ComplexArray, lmax: int) -> ComplexArray:
 
 def filter_alm(alm: ComplexArray, response: FloatArray) -> ComplexArray:
     """Multiply by `response` [..., ell]."""
-    return alm * response[..., multipoles(lmax_of(alm))]
+    return alm * response.take(multipoles(lmax_of(alm)), axis=-1)
 
 
 def draw_alm(rng: np.random.Generator, spectrum: FloatArray) -> ComplexArray:

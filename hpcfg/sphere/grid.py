@@ -42,10 +42,10 @@ class Grid:
             ducc0.misc.GL_weights(rings, nphi),
         )
 
-    def synthesize(self, alm: ComplexArray, *, spin: int = 0) -> FloatArray:
+    def synthesize(self, alm: ComplexArray, *, spin: int = 0, out: FloatArray | None = None) -> FloatArray:
         """Maps from `alm` [component, lm]. With spin > 0, a single component is a pure E field."""
         mode = "GRAD_ONLY" if spin and alm.shape[-2] == 1 else "STANDARD"
-        return ducc0.sht.synthesis(alm=alm, lmax=lmax_of(alm), spin=spin, mode=mode, **self._layout())
+        return ducc0.sht.synthesis(alm=alm, map=out, lmax=lmax_of(alm), spin=spin, mode=mode, **self._layout())
 
     def analyze(self, maps: FloatArray, lmax: int, *, spin: int = 0, e_only: bool = False) -> ComplexArray:
         """Coefficients [component, lm] by quadrature. `e_only` skips B, which saves a third of the time."""
