@@ -1,7 +1,10 @@
 """The error that users can fix, and one line for any other."""
 
+import sys
 import traceback
 from pathlib import Path
+
+BAD_INPUT, FAILURE = 2, 1  # exit statuses
 
 
 class InputError(ValueError):
@@ -11,3 +14,7 @@ class InputError(ValueError):
 def describe(error: BaseException) -> str:
     origin = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} at {Path(origin.filename).name}:{origin.lineno}: {error}"
+
+
+def complain(message: str) -> None:
+    print("hpcfg: error:", " ".join(message.split()), file=sys.stderr, flush=True)

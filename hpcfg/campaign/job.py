@@ -1,69 +1,76 @@
 """One launch of a campaign: the steps that every driver is made of."""
 
 import json
+import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
 from hpcfg.arrays import Array
-from hpcfg.files.folder import JOURNAL, Identity, check_folder, claim_folder
-from hpcfg.files.journal import SUFFIX
+from hpcfg.campaign.clock import PREPARE, REDUCE, REPORT, WRITE, Clock, peak_memory_gb
+from hpcfg.files.folder import Identity, check_folder, claim_folder
+from hpcfg.files.journal import JOURNAL, SUFFIX
+from hpcfg.files.lease import Lease, refuse_if_held
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.results import Record
 from hpcfg.files.runfile import RunT, load_run
 from hpcfg.files.schema import SCHEMAS, Run
+from hpcfg.files.timings import Launch, read_launches, write_launches
 from hpcfg.parallel.devices import Share, bind
 from hpcfg.parallel.progress import say
-from hpcfg.parallel.scatter import scatter
+from hpcfg.parallel.scatter import BatchWork, scatter
 from hpcfg.parallel.world import World
 from hpcfg.parallel.writer import write_results
 
 T = TypeVar("T")
 
 GPU_BATCH = 24  # gives each of four GPUs one batch of the default 96 realizations
-PACKAGES = (
-    "hpcfg",
-    "numpy",
-    "scipy",
-    "ducc0",
-    "healpy",
-    "jax",
-    "blackjax",
-    "camb",
-    "pysm3",
-    "h5py",
-    "mpi4py",
-)
+PACKAGES = ("hpcfg", "numpy", "scipy", "ducc0", "healpy", "jax", "blackjax", "camb", "pysm3", "h5py", "mpi4py")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job(Generic[RunT]):
     """Every rank calls every method, in the same order, except where one says otherwise."""
 
     world: World
     run: RunT
     identity: Identity
-    ledger: Ledger
+    ledger: Ledger  # empty until `prepare` has claimed the folder
     share: Share
+    clock: Clock
+    lease: Lease | None = None  # the root's, while it holds the folder
+    earlier_launches: list[Launch] = field(default_factory=list)
 
-    @staticmethod
-    def start(world: World, campaign: str, name: str, overrides: Sequence[str], folder: Path) -> "Job[Any]":
-        """Check the run file and the folder, and give each rank its share of the machine. Writes nothing."""
+    @classmethod
+    def start(
+        cls,
+        world: World,
+        campaign: str,
+        name: str,
+        overrides: Sequence[str],
+        folder: Path,
+        share: Share | None = None,
+    ) -> Self:
+        """Check the run file and the folder, and give each rank its share of the machine. Claims nothing."""
+        began = time.monotonic()
 
-        def check() -> tuple[Run, Identity, Ledger]:
+        def check() -> tuple[Run, Identity]:
             run = load_run(SCHEMAS[campaign], name, overrides)
+            refuse_if_held(folder)
             identity = Identity.of(run)
             check_folder(folder, run, identity)
-            return run, identity, Ledger.open(folder.absolute())
+            return run, identity
 
-        run, identity, ledger = world.on_root(check)
-        return Job(world, run, identity, ledger, bind(world, device=run.device, threads=run.threads))
+        run, identity = world.on_root(check)
+        share = share or bind(world, device=run.device, threads=run.threads)
+        clock = Clock(began, ranks=world.size, threads=share.threads, gpu=share.gpu is not None)
+        return cls(world, cast(RunT, run), identity, Ledger(folder.absolute()), share, clock)
 
     @property
     def folder(self) -> Path:
@@ -77,26 +84,27 @@ class Job(Generic[RunT]):
     def prepare(self, plan: Callable[[RunT], T]) -> T:
         """Read the inputs once, for all ranks. The folder is touched only when they have proved good."""
 
-        def prepare() -> T:
+        def prepare() -> tuple[T, Ledger]:
             prepared = plan(self.run)
-            claim_folder(self.folder, self.run, self.identity)
-            device = "the CPU" if self.share.gpu is None else "a GPU"
-            say(f"{self.world.size} rank(s); rank 0 has {self.share.threads} thread(s) and runs on {device}")
-            return prepared
+            self.lease = Lease(self.folder)
+            self.identity = claim_folder(self.folder, self.run, self.identity)
+            self.earlier_launches = read_launches(self.folder)
+            gpu = "no" if self.share.gpu is None else "a"
+            say(f"{self.world.size} rank(s); rank 0 has {self.share.threads} thread(s) and {gpu} GPU")
+            return prepared, Ledger.open(self.folder)
 
-        return self.world.on_root(prepare)
+        self._enter(PREPARE)
+        prepared, self.ledger = self.world.on_root(prepare)
+        self._enter(REDUCE)
+        return prepared
 
     def scatter(self, stage: str, count: int, work: Callable[[int], Record]) -> None:
         """Share out the tasks 0 to count - 1 that no earlier launch has finished."""
         self._scatter(stage, count, partial(map, work), 1)
 
-    def scatter_batches(self, stage: str, count: int, work: Callable[[range], Iterable[Record]]) -> None:
+    def scatter_batches(self, stage: str, count: int, work: BatchWork) -> None:
         """The same, for `work` that takes up to `batch` tasks at a time."""
         self._scatter(stage, count, work, self.batch)
-
-    def _scatter(self, stage: str, count: int, work: Callable[[range], Iterable[Record]], batch: int) -> None:
-        path = self.folder / JOURNAL / f"{stage}-{self.world.rank}-{uuid.uuid4().hex[:12]}{SUFFIX}"
-        scatter(self.world, self.ledger, path, stage, count, work, batch)
 
     def stack(self, stage: str, count: int, paths: Sequence[str]) -> dict[str, Array]:
         """Small results of a finished stage, as [task, ...] by path. Any one rank may call it."""
@@ -106,16 +114,51 @@ class Job(Generic[RunT]):
     def finish(self, reduce: Callable[[], Record]) -> None:
         """Write results.h5, with what `reduce` returns on the root, and then all that is made from it."""
         reduced: dict[str, Any] = {}
-        if self.world.is_root:
-            reduced = {
-                **reduce(),
-                "run": self.identity.run,
-                "checksums": json.dumps(self.identity.checksums),
-                "versions": json.dumps({package: version(package) for package in PACKAGES}),
-            }
-        self.world.wait()
-        write_results(self.world, self.ledger, reduced)
+
+        def reduce_on_root() -> None:
+            reduced.update(
+                reduce(),
+                run=self.identity.run,
+                checksums=json.dumps(self.identity.checksums),
+                versions=json.dumps({package: version(package) for package in PACKAGES}),
+            )
+
+        self.world.on_root(reduce_on_root)
+        self._enter(WRITE)
+        write_results(self.world, self.ledger, reduced, self._confirm)
+        self._enter(REPORT)
         self.world.on_root(self._publish)
+        own, *others = self.world.gather(peak_memory_gb())
+        self.clock.launch.peak_memory_gb = [own, max(others)] if others else [own]
+        self.clock.launch.finished = True
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the folder, whether or not the run has finished. Any one rank may call it."""
+        if lease := self.lease:
+            try:
+                self._enter(self.clock.launch.phase)
+            finally:
+                self.lease = None
+                lease.release()
+
+    def _scatter(self, stage: str, count: int, work: BatchWork, batch: int) -> None:
+        self._enter(stage, count)
+        path = self.folder / JOURNAL / f"{stage}-{self.world.rank}-{uuid.uuid4().hex[:12]}{SUFFIX}"
+        scatter(self.world, self.ledger, path, stage, count, work, batch)
+        self._enter(REDUCE)  # as is all that a driver does between the job's own steps
+
+    def _enter(self, name: str, tasks: int = 0) -> None:
+        phase = self.clock.enter(name, self.ledger.io_seconds)
+        if tasks:
+            phase.tasks, phase.stored = tasks, min(self.ledger.stored_rows.get(name, 0), tasks)
+        if self.lease:
+            self._confirm()
+            write_launches(self.folder, [*self.earlier_launches, self.clock.launch])
+
+    def _confirm(self) -> None:
+        if self.lease:
+            self.lease.confirm()
 
     def _publish(self) -> None:
         from hpcfg.report import publish

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import tomllib
-import uuid
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,16 +10,18 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from hpcfg.errors import InputError
+from hpcfg.files.atomic import PARTIALS, replacing
 from hpcfg.files.checksums import checksums
 from hpcfg.files.dataset import dataset_files
+from hpcfg.files.journal import JOURNAL
 from hpcfg.files.results import RESULTS, open_results, read_json, read_text
 from hpcfg.files.runfile import dump_run, flat_settings
 from hpcfg.files.schema import Run
+from hpcfg.files.timings import TIMINGS
 
-JOURNAL = "journal"
 OWNER = f"{JOURNAL}/owner.json"  # stands in for results.h5 until that is written
 DATASET = "band_powers.dataset"  # names further files
-OUTPUTS = ("summary.json", "report.html", "run.toml", "maps", "observed", "sacc")
+OUTPUTS = ("summary.json", "report.html", "run.toml", "maps", "observed", "sacc", TIMINGS)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Identity:
         return cls(dump_run(run), sums)
 
     def after(self, earlier: "Identity") -> Self:
-        """Keep the checksums of files that only an earlier launch matched, since their results stay."""
+        """Keep the checksums of files that only another launch matched, since their results stay."""
         longest = {
             key: max(now, earlier.checksums.get(key, ""), key=len) for key, now in self.checksums.items()
         }
@@ -94,25 +94,25 @@ def _changed_contents(key: str, before: list[str], now: list[str]) -> str | None
     return None
 
 
-def claim_folder(folder: Path, run: Run, identity: Identity) -> None:
-    """Mark the folder as this run's. Another job may have taken it since it was first checked."""
+def claim_folder(folder: Path, run: Run, identity: Identity) -> Identity:
+    """Mark the folder as this run's, under its lease. Another job may have used it since the first check."""
     check_folder(folder, run, identity)
-    (folder / JOURNAL).mkdir(parents=True, exist_ok=True)
-    draft = folder / JOURNAL / f".{uuid.uuid4().hex}"
-    draft.write_text(json.dumps(asdict(identity)))
-    with suppress(FileExistsError):
-        (folder / OWNER).hardlink_to(draft)  # unlike a rename, this lets only one job win
-    draft.unlink()
-    check_folder(folder, run, identity)
+    identity = identity.after(_owner(folder) or identity)
+    for pattern in (PARTIALS, *(f"{name}/**/{PARTIALS}" for name in (JOURNAL, *OUTPUTS))):
+        for leftover in folder.glob(pattern):
+            leftover.unlink(missing_ok=True)
+    with replacing(folder / OWNER) as partial:
+        partial.write_text(json.dumps(asdict(identity)))
+    return identity
 
 
 def _owner(folder: Path) -> Identity | None:
-    if (folder / RESULTS).exists():
-        with open_results(folder) as results:
-            return Identity(read_text(results, "run"), read_json(results, "checksums"))
-    if (folder / OWNER).exists():
-        return Identity(**json.loads((folder / OWNER).read_text()))
-    return None
+    launched = Identity(**json.loads((folder / OWNER).read_text())) if (folder / OWNER).exists() else None
+    if not (folder / RESULTS).exists():
+        return launched
+    with open_results(folder) as results:
+        stored = Identity(read_text(results, "run"), read_json(results, "checksums"))
+    return stored.after(launched or stored)
 
 
 def _fixed_settings(run: Run, identity: Identity) -> dict[str, Any]:

@@ -1,6 +1,8 @@
-"""Finished tasks, kept in one append-only file per rank and launch until results.h5 holds them."""
+"""Finished tasks, kept in one append-only file per rank and launch until results.h5 holds them.
 
-import io
+Payloads are bytes here, so that `hpcfg status` can count them without the numerical stack.
+"""
+
 import os
 import struct
 import zlib
@@ -8,35 +10,31 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+from hpcfg.files.atomic import naming
 
-from hpcfg.files.results import Record
-
-SUFFIX = ".journal"
+JOURNAL, SUFFIX = "journal", ".journal"
 _HEADER = struct.Struct("<16sQQI")  # stage, index, length of the payload, CRC-32 of all four
 
 Task = tuple[str, int]  # stage and index
 
 
 class Entry(NamedTuple):
-    """Where a record lies."""
+    """Where a payload lies."""
 
     path: Path
     offset: int
     length: int
 
-    def read(self) -> Record:
-        with self.path.open("rb") as file:
-            file.seek(self.offset)
-            return np.load(io.BytesIO(file.read(self.length)))
+    def read(self, start: int = 0, length: int | None = None) -> bytes:
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(self.offset + start)
+            return file.read(self.length - start if length is None else length)
 
 
-def append(path: Path, task: Task, record: Record) -> Entry:
-    """Add a record, and see it onto the disk."""
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **record)
-    payload, stage = buffer.getvalue(), task[0].encode()
-    with path.open("ab") as file:
+def append(path: Path, task: Task, payload: bytes) -> Entry:
+    """Add a payload, and see it onto the disk."""
+    stage = task[0].encode()
+    with naming(path), path.open("ab") as file:
         file.write(_HEADER.pack(stage, task[1], len(payload), _checksum(stage, task[1], payload)))
         entry = Entry(path, file.tell(), len(payload))
         file.write(payload)
@@ -45,16 +43,23 @@ def append(path: Path, task: Task, record: Record) -> Entry:
     return entry
 
 
-def scan(path: Path) -> Iterator[tuple[Task, Entry]]:
+def journal_files(folder: Path) -> list[Path]:
+    return sorted((folder / JOURNAL).glob(f"*{SUFFIX}"))
+
+
+def scan(path: Path, *, verify: bool = True) -> Iterator[tuple[Task, Entry]]:
     """The whole entries of a file. One that a crash tore ends the scan, so its task is done again."""
     size = path.stat().st_size
     with path.open("rb") as file:
         while len(header := file.read(_HEADER.size)) == _HEADER.size:
             stage, index, length, checksum = _HEADER.unpack(header)
             entry = Entry(path, file.tell(), length)
-            if entry.offset + length > size or checksum != _checksum(stage, index, file.read(length)):
+            if not 0 < length <= size - entry.offset:
                 return
-            yield (stage.rstrip(b"\0").decode(), index), entry
+            if verify and checksum != _checksum(stage, index, file.read(length)):
+                return
+            file.seek(entry.offset + length)
+            yield (stage.rstrip(b"\0").decode(errors="replace"), index), entry
 
 
 def _checksum(stage: bytes, index: int, payload: bytes) -> int:

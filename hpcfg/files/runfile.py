@@ -18,6 +18,21 @@ RunT = TypeVar("RunT", bound=Run)
 
 def load_run(schema: type[RunT], name: str, overrides: Sequence[str] = ()) -> RunT:
     """The run that a file or a preset describes, with `KEY=VALUE` overrides and absolute paths."""
+    settings, folder = _read_settings(name, overrides)
+    try:
+        return schema.model_validate(settings, context=folder)
+    except ValidationError as error:
+        raise InputError(f"{name}: {_explain(error, schema, settings)}") from None
+
+
+def campaign_of(name: str) -> str:
+    """The campaign that knows the most of a run's keys."""
+    settings, _ = _read_settings(name, ())
+    return max(SCHEMAS, key=lambda campaign: len(settings.keys() & SCHEMAS[campaign].model_fields.keys()))
+
+
+def _read_settings(name: str, overrides: Sequence[str]) -> tuple[dict[str, Any], Path]:
+    """With the folder that their paths are relative to."""
     path = Path(name)
     if path.is_file():
         content, folder = path.read_bytes(), path.absolute().parent
@@ -35,10 +50,7 @@ def load_run(schema: type[RunT], name: str, overrides: Sequence[str] = ()) -> Ru
         ) from None
     for override in overrides:
         _override(settings, override)
-    try:
-        return schema.model_validate(settings, context=folder)
-    except ValidationError as error:
-        raise InputError(f"{name}: {_explain(error, schema, settings)}") from None
+    return settings, folder
 
 
 def dump_run(run: Run) -> str:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -30,6 +30,22 @@ def choose_share(
     return Share(min(threads or available, available), gpus[local_rank % len(gpus)] if gpus else None)
 
 
+def own_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def most_threads(asked: int | None, environment: Mapping[str, str], ranks_on_node: int) -> int | None:
+    """What was asked for, within what Slurm has granted, which not every cluster enforces by affinity."""
+
+    def number(name: str) -> int:
+        first = environment.get(name, "").partition(",")[0].strip()
+        return int(first) if first.isdigit() else 0
+
+    on_node = number("SLURM_CPUS_ON_NODE")
+    limits = [asked or number("OMP_NUM_THREADS"), number("SLURM_CPUS_PER_TASK")]
+    return min(filter(None, [*limits, on_node and max(on_node // ranks_on_node, 1)]), default=None)
+
+
 def usable_gpus() -> list[str]:
     """The NVIDIA GPUs that this process may use, provided that JAX has its CUDA plugin."""
     if not any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins")):
@@ -51,14 +67,13 @@ def bind(world: World, *, device: str, threads: int | None) -> Share:
     from threadpoolctl import threadpool_limits
 
     node = world.comm.Split_type(MPI.COMM_TYPE_SHARED)
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-    allowed = threads or int(os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK") or 0)
-    share = choose_share(
-        node.rank, node.allgather(cores), [] if device == "cpu" else usable_gpus(), threads=allowed
-    )
+    allowed, gpus = most_threads(threads, os.environ, node.size), [] if device == "cpu" else usable_gpus()
+    share = choose_share(node.rank, node.allgather(own_cores()), gpus, threads=allowed)
     node.Free()
-    gpus = world.comm.allgather(share.gpu)
-    world.on_root(lambda: _require_gpus(gpus) if device == "gpu" else None)
+    chosen = world.gather(share.gpu)
+    world.on_root(lambda: _require_gpus(chosen) if device == "gpu" else None)
+    if None in chosen:  # all ranks compute alike, so that it does not matter which one gets a task
+        share = Share(share.threads, None)
 
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "PJRT_NPROC"], str(share.threads)))
     if share.gpu is not None:
@@ -66,7 +81,7 @@ def bind(world: World, *, device: str, threads: int | None) -> Share:
         os.environ.update(CUDA_VISIBLE_DEVICES=share.gpu, XLA_PYTHON_CLIENT_PREALLOCATE="false")
     ducc0.misc.resize_thread_pool(share.threads)
     # Threaded BLAS sums in an order that depends on the thread count, and NUTS would amplify that.
-    threadpool_limits(1, "blas")
+    threadpool_limits({"blas": 1, "openmp": share.threads})
     return share
 
 
@@ -74,7 +89,7 @@ def start_jax(share: Share, compilation_cache: Path) -> None:
     """Point JAX at the rank's device."""
     import jax
 
-    os.environ["XLA_FLAGS"] = f"{WHOLE_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
+    os.environ["XLA_FLAGS"] = f"{WHOLE_LOOPS} {os.environ.get('XLA_FLAGS', '').removeprefix(WHOLE_LOOPS)}"
     jax.config.update("jax_platforms", "cpu" if share.gpu is None else "cuda,cpu")
     # The search for a peak makes small calls one after another, so only the sampler asks for the GPU.
     jax.config.update("jax_default_device", "cpu")

@@ -2,18 +2,27 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+from rich.table import Column, Table
 
 LOG_LINES = 10  # per stage
 
 
 def say(message: str) -> None:
     print(message, flush=True)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """As wide as it needs to be, since a batch log has no width."""
+    table = Table(*(Column(heading, justify="right") for heading in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    Console(width=1000, markup=False, highlight=False).print(table)
 
 
 @contextmanager

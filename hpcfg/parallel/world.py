@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import log2
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar, cast
 
-from hpcfg.errors import InputError, describe
+from hpcfg.errors import BAD_INPUT, FAILURE, InputError, complain, describe
+from hpcfg.parallel.launcher import split_world
+from hpcfg.parallel.signals import STOPPED, STOPPED_TEXT, Stopped
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 T = TypeVar("T")
 
-POLL_SECONDS = 0.002
-BAD_INPUT, FAILURE = 2, 1  # exit statuses
+POLL_SECONDS, LONGEST_DELAY_SECONDS = 0.002, 8
 
 
 class _SharedInputError(InputError):
@@ -32,10 +33,16 @@ class World:
     @classmethod
     def join(cls) -> Self:
         """Start MPI. Without a launcher, that is a world of one rank."""
+        os.environ.setdefault(
+            "MPIR_CVAR_ENABLE_HEAVY_YIELD", "1"
+        )  # MPICH then lets go of a core while it waits
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError):
             sys.exit("hpcfg: error: no MPI library was found; load your site's, or `pip install mpich`")
+        if MPI.COMM_WORLD.size == 1 and (problem := split_world(os.environ, MPI.Get_library_version())):
+            complain(problem)
+            sys.exit(BAD_INPUT)
         return cls(MPI.COMM_WORLD)
 
     @property
@@ -50,9 +57,33 @@ class World:
     def is_root(self) -> bool:
         return self.rank == 0
 
+    @classmethod
+    def alone(cls) -> Self:
+        from mpi4py import MPI
+
+        return cls(MPI.COMM_SELF)
+
+    @contextmanager
+    def first(self, ranks: int) -> Iterator["World | None"]:
+        """A world of the first few ranks. The others get None, and sleep until the block has ended."""
+        comm = cast("MPI.Intracomm", self.comm.Split(self.rank < ranks))
+        try:
+            yield World(comm) if self.rank < ranks else None
+        except _SharedInputError as error:
+            raise InputError(str(error)) from None  # the sleepers have not heard of it
+        self.wait()
+        comm.Free()
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        return self.comm.allgather(value)
+
     def wait(self) -> None:
         """A barrier that sleeps. MPI's own spins, and takes the cores from the ranks that still work."""
-        request = self.comm.Ibarrier()
+        self.await_request(self.comm.Ibarrier())
+
+    @staticmethod
+    def await_request(request: "MPI.Request") -> None:
         while not request.Test():
             time.sleep(POLL_SECONDS)
 
@@ -79,15 +110,20 @@ class World:
             yield
         except _SharedInputError as error:
             if self.is_root:
-                _complain(str(error))
+                complain(str(error))
             self.wait()
             sys.exit(BAD_INPUT)
+        except Stopped:
+            if self.is_root:
+                print(STOPPED_TEXT, file=sys.stderr, flush=True)
+            self.wait()
+            sys.exit(STOPPED)
         except BaseException as error:
             # If many ranks fail alike, the lowest speaks first, and its abort silences the others.
-            time.sleep(log2(1 + self.rank))
+            time.sleep(min(log2(1 + self.rank), LONGEST_DELAY_SECONDS))
             if os.environ.get("HPCFG_TRACEBACK"):
                 traceback.print_exception(error)
-            _complain(f"rank {self.rank}: {_describe(error)}" if self.size > 1 else _describe(error))
+            complain(f"rank {self.rank}: {_describe(error)}" if self.size > 1 else _describe(error))
             status = BAD_INPUT if isinstance(error, InputError) else FAILURE
             if self.size > 1:
                 time.sleep(0.1)  # lets the launcher pass the message on
@@ -104,7 +140,3 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, OSError):
         return f"{error}; put that right, and run the same command to carry on"
     return f"{describe(error)}; set HPCFG_TRACEBACK=1 to see more"
-
-
-def _complain(message: str) -> None:
-    print("hpcfg: error:", " ".join(message.split()), file=sys.stderr, flush=True)

@@ -1,31 +1,59 @@
 """Writing results.h5: from all ranks together where h5py has MPI, and from the root where it has not."""
 
+import errno
 import json
 import os
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from hpcfg.arrays import Array
-from hpcfg.files.folder import JOURNAL
+from hpcfg.files.atomic import naming, partial_name, sync
+from hpcfg.files.journal import JOURNAL
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.quantities import quantity_at
 from hpcfg.files.results import FORMAT_VERSION, RESULTS, Record, storable
 from hpcfg.parallel.world import World
 
+DATASET_BYTES = 2048  # allowed for the header of each
 
-def write_results(world: World, ledger: Ledger, reduced: Record) -> None:
-    """Stack the ledger's records by index, add the root's `reduced`, and replace results.h5 with the whole."""
-    from mpi4py import MPI
 
-    partial = ledger.folder / JOURNAL / f"{RESULTS}.partial"
-    if h5py.get_config().mpi:
-        _write(world, h5py.File(partial, "w", driver="mpio", comm=world.comm), ledger, reduced)
-    elif world.is_root:
-        _write(World(MPI.COMM_SELF), h5py.File(partial, "w", locking=False), ledger, reduced)
+def write_results(world: World, ledger: Ledger, reduced: Record, confirm: Callable[[], None]) -> None:
+    """Stack the ledger's records by index, add the root's `reduced`, and replace results.h5 with the whole.
+
+    `confirm` runs on the root just before that, and may raise to prevent it.
+    """
+    partial = world.on_root(lambda: _make_room(ledger, reduced))
+    with naming(ledger.folder / RESULTS):
+        if h5py.get_config().mpi:
+            _write(world, h5py.File(partial, "w", driver="mpio", comm=world.comm), ledger, reduced)
+            sync(partial)  # each node may still hold its own part
+        elif world.is_root:
+            _write(World.alone(), h5py.File(partial, "w", locking=False), ledger, reduced)
     world.wait()
-    world.on_root(lambda: _commit(partial, ledger))
+
+    def commit() -> None:
+        confirm()
+        sync(partial)
+        partial.replace(ledger.folder / RESULTS)
+        sync(ledger.folder)  # or a power cut could take the new name after the journal has gone
+        ledger.clear_journal()
+
+    world.on_root(commit)
+
+
+def _make_room(ledger: Ledger, reduced: Record) -> Path:
+    """The name to write under. HDF5 does not recover from a full disk, so that is found out first."""
+    needed = sum(storable(value).nbytes + DATASET_BYTES for value in reduced.values())
+    for stage, rows in ledger.rows().items():
+        needed += sum(rows * row.blank().nbytes + DATASET_BYTES for row in ledger.layouts[stage].values())
+    if needed > shutil.disk_usage(ledger.folder).free:
+        problem = f"{os.strerror(errno.ENOSPC)} for {needed / 1e6:.1f} MB"
+        raise OSError(errno.ENOSPC, problem, str(ledger.folder / RESULTS))
+    return partial_name(ledger.folder / JOURNAL / RESULTS)
 
 
 def _write(writers: World, file: h5py.File, ledger: Ledger, reduced: Record) -> None:
@@ -74,10 +102,3 @@ def _write_row(dataset: h5py.Dataset, index: int, row: Array | None, *, collecti
     dataset.id.write(
         memory, disk, np.ascontiguousarray(0 if row is None else row, dataset.dtype), dxpl=transfer
     )
-
-
-def _commit(partial: Path, ledger: Ledger) -> None:
-    with partial.open("rb") as file:
-        os.fsync(file.fileno())
-    partial.replace(ledger.folder / RESULTS)
-    ledger.clear_journal()

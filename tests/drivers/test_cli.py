@@ -57,7 +57,7 @@ def test_init_lists_and_prints_presets():
 @pytest.mark.parametrize(
     ("imports", "absent"),
     [
-        ("hpcfg_drivers.cli", {"numpy", "jax", "mpi4py", "pydantic"}),
+        ("hpcfg_drivers.cli, hpcfg.campaign.status", {"numpy", "jax", "mpi4py", "pydantic"}),
         ("hpcfg.smica, hpcfg.biposh; hpcfg.read_map, hpcfg.b_modes", {"mpi4py"}),
         ("hpcfg_drivers.biposh", {"jax"}),
         ("hpcfg_drivers.smica", {"blackjax"}),  # importing it would start JAX before the GPU is chosen

@@ -1,14 +1,22 @@
+import hashlib
+import io
+import os
+import time
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT
+from support import ROOT, TINY
 
 from hpcfg.errors import InputError
 from hpcfg.files import journal
 from hpcfg.files.cache import cached
+from hpcfg.files.checksums import checksums
 from hpcfg.files.folder import Identity, check_folder, claim_folder
 from hpcfg.files.ledger import Ledger
+from hpcfg.files.payload import pack, unpack
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import BiposhRun, SmicaRun
 
@@ -16,7 +24,7 @@ from hpcfg.files.schema import BiposhRun, SmicaRun
 @given(st.floats(0, 0.999), st.booleans())
 def test_damage_to_a_journal_loses_only_the_entries_from_there_on(tmp_path_factory, position, truncate):
     path = tmp_path_factory.mktemp("journal") / "0.journal"
-    entries = [journal.append(path, ("fit", index), {"a/b": np.full(20, index)}) for index in range(4)]
+    entries = [journal.append(path, ("fit", index), pack({"a/b": np.full(20, index)})) for index in range(4)]
     content = bytearray(path.read_bytes())
     damaged = int(position * len(content))
     content[damaged] ^= 0xFF
@@ -26,16 +34,58 @@ def test_damage_to_a_journal_loses_only_the_entries_from_there_on(tmp_path_facto
         ("fit", i) for i, entry in enumerate(entries) if entry.offset + entry.length <= damaged
     ]
     for (_, index), entry in survivors.items():
-        np.testing.assert_array_equal(entry.read()["a/b"], np.full(20, index))
+        np.testing.assert_array_equal(unpack(entry)["a/b"], np.full(20, index))
 
 
-def test_tasks_beyond_a_gap_keep_the_journal(tmp_path):
+def test_tasks_beyond_a_gap_stay_in_one_file_of_the_journal(tmp_path):
     (tmp_path / "journal").mkdir()
-    for index in (0, 1, 3):
-        journal.append(tmp_path / "journal" / "0.journal", ("fit", index), {"r_map": index})
+    for index in (0, 1, 3, 4):
+        Ledger(tmp_path).append(tmp_path / "journal" / f"{index}.journal", ("fit", index), {"r_map": index})
     ledger = Ledger.open(tmp_path)
     ledger.clear_journal()
-    assert ledger.rows() == {"fit": 2} and Ledger.open(tmp_path).read("fit", 3)["r_map"] == 3
+    assert ledger.rows() == {"fit": 2} and len(list((tmp_path / "journal").iterdir())) == 1
+    assert [Ledger.open(tmp_path).read("fit", index)["r_map"] for index in (3, 4)] == [3, 4]
+
+
+def test_the_first_releases_entries_are_read_and_paths_that_they_lack_are_blank(tmp_path):
+    (path := tmp_path / "journal" / "0.journal").parent.mkdir()
+    np.savez(archive := io.BytesIO(), r_map=0.5)
+    journal.append(path, ("fit", 0), archive.getvalue())
+    Ledger(tmp_path).append(path, ("fit", 1), {"r_map": 0.25, "modes": np.ones(2), "converged": True})
+    ledger = Ledger.open(tmp_path)
+    np.testing.assert_equal(ledger.read("fit", 0), {"r_map": 0.5, "modes": [np.nan] * 2, "converged": False})
+    np.testing.assert_equal(ledger.read("fit", 1, ["modes", "unheard_of"]), {"modes": [1, 1]})
+
+
+def test_a_remembered_checksum_gives_way_when_the_file_changes(tmp_path, monkeypatch):
+    (path := tmp_path / "map.fits").write_bytes(b"abc")
+    monkeypatch.setattr("hpcfg.files.checksums.SETTLED_SECONDS", 0)
+    assert checksums([path])[path].startswith("ba7816bf")  # FIPS 180's example
+    with monkeypatch.context() as patch:
+        patch.delattr("hashlib.file_digest")
+        assert checksums([path])[path].startswith("ba7816bf")
+    status = path.stat()
+    time.sleep(0.02)
+    path.write_bytes(b"abd")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert checksums([path])[path] == hashlib.sha256(b"abd").hexdigest()
+
+
+def test_a_pattern_may_move_and_grow_but_its_files_may_not_change(tmp_path):
+    def claim(folder, contents):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        for (index, text), split in product(enumerate(contents), (1, 2)):
+            (tmp_path / folder / f"{split}_{index}.fits").write_text(text)
+        settings = [f"data.splits={[__file__, __file__]}", f"simulations.cmb={folder}/{{split}}_{{index}}.fits"]
+        run = load_run(BiposhRun, str(tmp_path / "run.toml"), settings)
+        claim_folder(tmp_path / "out", run, Identity.of(run))
+
+    (tmp_path / "run.toml").write_text(TINY["biposh"].replace('sky.name = "low"', ""))
+    claim("first", "ab")
+    claim("more", "abc")
+    claim("fewer", "a")
+    with pytest.raises(InputError, match=r"contents of simulations\.cmb \(file 4"):
+        claim("more", "abX")
 
 
 def test_the_cache_computes_once_for_each_key():

@@ -1,0 +1,32 @@
+"""The timing of one launch, phase by phase."""
+
+import resource
+import sys
+import time
+from datetime import datetime
+
+from hpcfg.files.timings import Launch, Phase
+
+START, PREPARE, REDUCE, WRITE, REPORT = "start", "prepare", "reduce", "write", "report"
+
+
+class Clock:
+    """Every moment belongs to one phase. A phase that is entered again goes on counting."""
+
+    def __init__(self, began: float, *, ranks: int, threads: int, gpu: bool) -> None:
+        started = datetime.now().astimezone().isoformat(" ", "seconds")
+        self.launch = Launch(started, ranks, threads, gpu, START, phases={START: Phase()})
+        self._since, self._io_before = began, 0.0
+
+    def enter(self, name: str, io_seconds: float) -> Phase:
+        """`io_seconds` is the total so far."""
+        now, left = time.monotonic(), self.launch.phases[self.launch.phase]
+        left.seconds += now - self._since
+        left.io_seconds += now - self._since if self.launch.phase == WRITE else io_seconds - self._io_before
+        self.launch.phase, self._since, self._io_before = name, now, io_seconds
+        return self.launch.phases.setdefault(name, Phase())
+
+
+def peak_memory_gb() -> float:
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e9

@@ -1,0 +1,50 @@
+"""How each input file is understood, for --dry-run."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from hpcfg.files.folder import input_files
+from hpcfg.files.maps import read_frame
+from hpcfg.files.schema import MapDefaults, MapFile, Run
+from hpcfg.files.schema.common import FileDetails
+from hpcfg.files.table import open_table, squashed
+
+
+def input_notes(run: Run) -> Iterator[str]:
+    patterns = run.pattern_files()
+    for key, paths in input_files(run).items():
+        table_key, _, last = key.rpartition(".")
+        if key in patterns and paths:
+            yield f"{key}: {len(paths)} files, from {_map_note(MapFile(file=paths[0]), run.maps)}"
+        elif last == "file":
+            details = reduce(_step, table_key.split("."), run).model_dump(include=set(FileDetails.model_fields))
+            yield f"{table_key}: {_map_note(MapFile(file=paths[0], **details), run.maps)}"
+        else:
+            yield f"{key}: {', '.join(map(str, paths))}"
+
+
+def _step(table: Any, name: str) -> Any:
+    return table[int(name)] if name.isdigit() else getattr(table, name)
+
+
+def _map_note(source: MapFile, defaults: MapDefaults) -> str:
+    with open_table(source.file, source.ordering) as table:
+        chosen = [
+            each for each in table.columns if not source.column or squashed(each) == squashed(source.column)
+        ]
+        columns = ", ".join(f"{each} [{table.units[each]}]" if table.units[each] else each for each in chosen)
+        layout = f"Nside {table.nside}, {'nested' if table.nested else 'ring'}"
+        covered = np.mean(np.nan_to_num(table.read(chosen[-1])) != 0)
+        assumed = None if all(table.units[each] for each in chosen) else source.units or defaults.units
+    facts = [
+        layout,
+        read_frame(source, defaults) or "no frame",
+        f"{covered:.1%} of the sky",
+        f"columns {columns}",
+    ]
+    return f"{source.file}\n    " + "; ".join(
+        facts + [f"brightness with no unit is in {assumed}"] * bool(assumed)
+    )

@@ -1,0 +1,120 @@
+"""Running only the beginning of a driver: its plan for `hpcfg prepare`, and a few tasks for --dry-run."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from hpcfg.arrays import Array
+from hpcfg.campaign.clock import peak_memory_gb
+from hpcfg.campaign.command import Driver
+from hpcfg.campaign.input_notes import input_notes
+from hpcfg.campaign.job import Job
+from hpcfg.files.journal import JOURNAL, SUFFIX
+from hpcfg.files.ledger import Ledger
+from hpcfg.files.results import Record
+from hpcfg.parallel.progress import say, show_table
+from hpcfg.parallel.scatter import BatchWork
+from hpcfg.parallel.world import World
+
+T = TypeVar("T")
+
+SAMPLE_SECONDS, MOST_SAMPLES = 3, 16  # of each stage, after a first task that loads and compiles
+
+
+class _Enough(Exception):
+    """Leaves the driver, wherever it has got to."""
+
+
+class Estimate(NamedTuple):
+    stage: str
+    tasks: int
+    missing: int
+    seconds: float  # of one task
+    size: float  # of one record, in bytes
+
+
+class _PlanOnly(Job[Any]):
+    def prepare(self, plan: Callable[[Any], T]) -> T:
+        plan(self.run)
+        raise _Enough
+
+
+def fill_caches(campaign: str, driver: Driver, name: str, overrides: Sequence[str]) -> None:
+    """One rank calls it. A login node will do, since it asks for no GPU."""
+    with tempfile.TemporaryDirectory() as scratch, suppress(_Enough):
+        driver(_PlanOnly.start(World.alone(), campaign, name, [*overrides, "device=cpu"], Path(scratch)))
+
+
+class _Samples(Ledger):
+    """A driver that reads records one by one has come to its reduction."""
+
+    def read(self, stage: str, index: int, paths: Iterable[str] | None = None) -> Record:
+        raise _Enough
+
+
+@dataclass
+class _Sampling(Job[Any]):
+    """Does the first few tasks of each stage, which then stand in for all of them."""
+
+    finished: Ledger = field(default_factory=lambda: Ledger(Path()))
+    estimates: list[Estimate] = field(default_factory=list)
+
+    def prepare(self, plan: Callable[[Any], T]) -> T:
+        prepared = plan(self.run)
+        for note in input_notes(self.run):
+            say(note)
+        say("The inputs are good. Timing a few tasks.")
+        return prepared
+
+    def stack(self, stage: str, count: int, paths: Sequence[str]) -> dict[str, Array]:
+        samples = Job(**{**_fields_of(self), "ledger": Ledger.open(self.folder)})
+        stacked = samples.stack(stage, samples.ledger.rows()[stage], paths)
+        return {path: np.resize(rows, (count, *rows.shape[1:])) for path, rows in stacked.items()}
+
+    def finish(self, reduce: Callable[[], Record]) -> None:
+        raise _Enough
+
+    def _scatter(self, stage: str, count: int, work: BatchWork, batch: int) -> None:
+        path, seconds, sizes = self.folder / JOURNAL / f"{stage}{SUFFIX}", list[float](), []
+        for first in range(0, min(count, MOST_SAMPLES * batch), batch):
+            start, indices = time.monotonic(), range(first, min(first + batch, count))
+            for index, record in zip(indices, work(indices), strict=True):
+                sizes.append(self.ledger.append(path, (stage, index), record).length)
+            seconds += [(time.monotonic() - start) / len(indices)]
+            if sum(seconds[1:]) * batch > SAMPLE_SECONDS:
+                break
+        if seconds:
+            missing, each = len(self.finished.missing(stage, count)), np.mean(seconds[1:] or seconds)
+            self.estimates.append(Estimate(stage, count, missing, float(each), float(np.mean(sizes))))
+
+
+def rehearse(job: Job[Any], driver: Driver) -> None:
+    """Check the inputs, and say what the run needs. One rank calls it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, JOURNAL).mkdir()
+        own = {"world": World.alone(), "ledger": _Samples(Path(scratch))}
+        sampling = _Sampling(**{**_fields_of(job), **own}, finished=Ledger.open(job.folder))
+        with suppress(_Enough):
+            driver(sampling)
+    estimates, threads = sampling.estimates, job.share.threads
+    rows = [
+        [each.stage, f"{each.tasks}", f"{each.missing}", f"{each.seconds:.3g}", f"{each.size / 1e6:.3g}"]
+        for each in estimates
+    ]
+    if rows:
+        show_table(["stage", "tasks", "to do", "seconds each", "MB each"], rows)
+    minutes = sum(each.missing * each.seconds for each in estimates) / 60
+    megabytes = sum(each.tasks * each.size for each in estimates) / 1e6
+    say(f"Work: {minutes:.3g} minutes of tasks on one rank of {threads} thread(s), before the reduction")
+    say(f"Memory: {peak_memory_gb():.2f} GB on the rank that reads the inputs, before the reduction")
+    say(f"Disk: {megabytes:.3g} MB for results.h5 without its maps, and twice that while it is written")
+
+
+def _fields_of(job: Job[Any]) -> dict[str, Any]:
+    return {each.name: getattr(job, each.name) for each in fields(Job)}

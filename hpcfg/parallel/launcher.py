@@ -1,0 +1,20 @@
+"""Telling one world of many ranks from many worlds of one, which would all do the same work in one folder."""
+
+from collections.abc import Mapping
+
+# An mpiexec may itself start through srun, so its word comes first.
+TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def split_world(environment: Mapping[str, str], library: str) -> str | None:
+    """For a process that MPI takes to be alone: what is wrong, if its launcher started several."""
+    source = next((name for name in TASK_COUNTS if name in environment), None)
+    if source is None or int(environment[source]) == 1:
+        return None
+    if source == "SLURM_STEP_NUM_TASKS" and "SLURM_PTY_PORT" in environment:
+        return None  # a command typed into `srun --pty bash`
+    problem = f"the launcher started {environment[source]} tasks, but MPI sees each as a world of its own"
+    if source == "OMPI_COMM_WORLD_SIZE" or "SLURM_STEP_NUM_TASKS" not in environment:
+        return f"{problem}; use the mpiexec that belongs to mpi4py's MPI, which `hpcfg doctor` names"
+    flag = "pmix" if "Open MPI" in library else "cray_shasta" if "CRAY" in library else "pmi2"
+    return f"{problem}; use `srun --mpi={flag}`, or another of `srun --mpi=list`"

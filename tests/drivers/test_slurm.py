@@ -1,0 +1,107 @@
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from jobs import finished_tasks, wait_until
+from slurm_cluster import slurm_cluster
+from support import ROOT, assert_outputs_complete, assert_same_results, run_tiny
+
+pytestmark = pytest.mark.slow
+
+# Stands in for a GPU's driver, which Slurm's part in the binding does not need.
+BINDING = """
+from types import SimpleNamespace
+from hpcfg.parallel import devices, world
+devices.entry_points = lambda group: [SimpleNamespace(name="xla_cuda12")]
+ranks = world.World.join()
+share = devices.bind(ranks, device="gpu", threads=8)
+print(f"{ranks.rank}:{share.threads}:{devices.os.environ['CUDA_VISIBLE_DEVICES']}")
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    if os.geteuid() != 0 or not shutil.which("slurmctld", path="/usr/sbin"):
+        pytest.skip("needs root, and the Slurm that .ci/install-slurm installs")
+    # Not under pytest's own folder, since the paths of sockets have to be short.
+    with tempfile.TemporaryDirectory() as folder, slurm_cluster(Path(folder)) as inside:
+        yield inside
+
+
+class Submitted:
+    def __init__(self, slurm, folder, *arguments, options=(), script="campaign"):
+        self.slurm, self.log = slurm, folder / "slurm.log"
+        options = ["--parsable", "--ntasks=2", f"--output={self.log}", *options]
+        self.id = slurm("sbatch", *options, ROOT / "slurm" / f"{script}.sbatch", *arguments).stdout.strip()
+
+    def __getitem__(self, field):
+        time.sleep(0.3)  # callers ask over and over
+        return re.search(rf"\b{field}=(\S+)", self.slurm("scontrol", "show", "job", self.id).stdout)[1]
+
+    def outcome(self, seconds=120):
+        wait_until(lambda: self["JobState"] in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"), seconds)
+        return self["JobState"], int(self["Restarts"])
+
+
+def submit_and_catch_at_work(slurm, finished, folder, realizations, **options):
+    arguments = ["biposh", finished("biposh") / "run.toml", "--out", folder / "out"]
+    job = Submitted(slurm, folder, *arguments, "--set", f"realizations={realizations}", **options)
+    wait_until(lambda: finished_tasks(folder / "out"))
+    return job
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [
+        ["--batch", "--signal=USR1"],
+        pytest.param(["--signal=TERM"], marks=pytest.mark.long),
+        pytest.param(["--full", "--signal=TERM"], marks=pytest.mark.long),
+    ],
+)
+def test_a_signalled_job_requeues_and_ends_with_the_same_results(slurm, finished, tmp_path, signal):
+    job = submit_and_catch_at_work(slurm, finished, tmp_path, 150)
+    slurm("scancel", *signal, job.id)
+    wait_until(lambda: job["Restarts"] == "1")
+    assert 0 < len(finished_tasks(tmp_path / "out")) < 150
+    run_tiny("biposh", tmp_path / "undisturbed", "realizations=150")
+    assert job.outcome() == ("COMPLETED", 1), job.log.read_text()
+    assert job.log.read_text().count("2 rank(s); rank 0 has 1 thread(s)") == 2
+    assert_same_results(tmp_path / "undisturbed", tmp_path / "out")
+    assert_outputs_complete(tmp_path / "out")
+
+
+def test_neither_a_failed_nor_a_cancelled_job_comes_back(slurm, finished, tmp_path):
+    assert Submitted(slurm, tmp_path, "biposh", "no-such-preset").outcome() == ("FAILED", 0)
+    job = submit_and_catch_at_work(slurm, finished, tmp_path, 100_000)
+    slurm("scancel", job.id)
+    assert job.outcome() == ("CANCELLED", 0)
+
+
+@pytest.mark.long
+def test_the_time_limit_requeues(slurm, finished, tmp_path):
+    job = submit_and_catch_at_work(slurm, finished, tmp_path, 100_000, options=["--time=3"])
+    wait_until(lambda: job["Restarts"] == "1")
+    slurm("scancel", job.id)
+    assert "stopped by a signal" in job.log.read_text()
+
+
+@pytest.mark.long
+def test_the_scaling_sweep_writes_its_table(slurm, finished, tmp_path):
+    job = Submitted(slurm, tmp_path, finished("biposh") / "run.toml", "--out", tmp_path, script="scaling")
+    assert job.outcome(300) == ("COMPLETED", 0) and (tmp_path / "scaling.csv").exists()
+
+
+def test_separate_worlds_are_caught_with_the_flag_that_joins_them(slurm):
+    apart = slurm("srun", "--ntasks=2", "--mpi=none", "hpcfg", "doctor", check=False)
+    assert apart.returncode == 2 and "srun --mpi=pmi2" in apart.stderr
+    assert "2 rank(s) in one world" in slurm("srun", "--ntasks=2", "--mpi=pmi2", "hpcfg", "doctor").stdout
+
+
+def test_ranks_take_the_nodes_gpus_in_turn_and_only_the_cores_that_they_were_given(slurm):
+    shares = slurm("srun", "--ntasks=3", "--mpi=pmi2", "--gres=gpu:2", sys.executable, "-c", BINDING)
+    assert sorted(shares.stdout.split()) == ["0:1:0", "1:1:1", "2:1:0"]

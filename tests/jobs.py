@@ -1,0 +1,56 @@
+"""Jobs that a test disturbs while they run."""
+
+import os
+import signal
+import subprocess
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from support import BIN
+
+from hpcfg.files.ledger import Ledger
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+def finished_tasks(folder):
+    ledger = Ledger.open(folder)
+    return {*ledger.entries, *((stage, i) for stage, rows in ledger.stored_rows.items() for i in range(rows))}
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def send(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+@contextmanager
+def running(folder, *arguments, ranks=1):
+    """Yield mpiexec's process, with the ids of its `ranks`. None of them outlives the block."""
+    listing = folder / f"pids-{uuid.uuid4().hex}"
+    listing.touch()
+    rank = ["sh", "-c", 'echo $$ >> "$0"; exec "$@"', listing, BIN / "hpcfg", *arguments]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen([BIN / "mpiexec", "-n", str(ranks), *rank], text=True, **pipes) as job:
+        wait_until(lambda: len(listing.read_text().split()) == ranks)
+        job.ranks = [int(pid) for pid in listing.read_text().split()]
+        try:
+            yield job
+        finally:
+            send(filter(is_running, job.ranks), signal.SIGKILL)
+            wait_until(lambda: not any(map(is_running, job.ranks)))
+            job.kill()
