@@ -22,7 +22,9 @@ class Clock:
         """`io_seconds` is the total so far."""
         now, left = time.monotonic(), self.launch.phases[self.launch.phase]
         left.seconds += now - self._since
-        left.io_seconds += now - self._since if self.launch.phase == WRITE else io_seconds - self._io_before
+        left.io_seconds += (
+            now - self._since if self.launch.phase == WRITE else max(io_seconds - self._io_before, 0)
+        )
         self.launch.phase, self._since, self._io_before = name, now, io_seconds
         return self.launch.phases.setdefault(name, Phase())
 

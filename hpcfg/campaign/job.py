@@ -41,7 +41,7 @@ class Job(Generic[RunT]):
     world: World
     run: RunT
     identity: Identity
-    ledger: Ledger  # empty until `prepare` has claimed the folder
+    ledger: Ledger
     share: Share
     clock: Clock
     lease: Lease | None = None  # the root's, while it holds the folder
@@ -60,17 +60,17 @@ class Job(Generic[RunT]):
         """Check the run file and the folder, and give each rank its share of the machine. Claims nothing."""
         began = time.monotonic()
 
-        def check() -> tuple[Run, Identity]:
+        def check() -> tuple[Run, Identity, Ledger]:
             run = load_run(SCHEMAS[campaign], name, overrides)
             refuse_if_held(folder)
             identity = Identity.of(run)
             check_folder(folder, run, identity)
-            return run, identity
+            return run, identity, Ledger.open(folder.absolute())
 
-        run, identity = world.on_root(check)
+        run, identity, ledger = world.on_root(check)
         share = share or bind(world, device=run.device, threads=run.threads)
         clock = Clock(began, ranks=world.size, threads=share.threads, gpu=share.gpu is not None)
-        return cls(world, cast(RunT, run), identity, Ledger(folder.absolute()), share, clock)
+        return cls(world, cast(RunT, run), identity, ledger, share, clock)
 
     @property
     def folder(self) -> Path:
@@ -91,7 +91,7 @@ class Job(Generic[RunT]):
             self.earlier_launches = read_launches(self.folder)
             gpu = "no" if self.share.gpu is None else "a"
             say(f"{self.world.size} rank(s); rank 0 has {self.share.threads} thread(s) and {gpu} GPU")
-            return prepared, Ledger.open(self.folder)
+            return prepared, self.ledger.refreshed()
 
         self._enter(PREPARE)
         prepared, self.ledger = self.world.on_root(prepare)

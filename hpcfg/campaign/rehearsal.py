@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +15,7 @@ from hpcfg.campaign.clock import peak_memory_gb
 from hpcfg.campaign.command import Driver
 from hpcfg.campaign.input_notes import input_notes
 from hpcfg.campaign.job import Job
-from hpcfg.files.journal import JOURNAL, SUFFIX
+from hpcfg.files.journal import SUFFIX
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.results import Record
 from hpcfg.parallel.progress import say, show_table
@@ -51,37 +51,39 @@ def fill_caches(campaign: str, driver: Driver, name: str, overrides: Sequence[st
         driver(_PlanOnly.start(World.alone(), campaign, name, [*overrides, "device=cpu"], Path(scratch)))
 
 
+@dataclass
 class _Samples(Ledger):
-    """A driver that reads records one by one has come to its reduction."""
+    cut_short: set[str] = field(default_factory=set)
 
     def read(self, stage: str, index: int, paths: Iterable[str] | None = None) -> Record:
-        raise _Enough
+        if stage in self.cut_short:
+            raise _Enough  # a driver that reads its records one by one has come to its reduction
+        return super().read(stage, index, paths)
 
 
-@dataclass
 class _Sampling(Job[Any]):
-    """Does the first few tasks of each stage, which then stand in for all of them."""
+    """Does the first few tasks of each stage, in a folder of its own. They then stand in for all the tasks."""
 
-    finished: Ledger = field(default_factory=lambda: Ledger(Path()))
-    estimates: list[Estimate] = field(default_factory=list)
+    def __init__(self, job: Job[Any], scratch: Path) -> None:
+        super().__init__(World.alone(), job.run, job.identity, job.ledger, job.share, job.clock)
+        self.finished, self.samples, self.estimates = job.ledger, _Samples(scratch), list[Estimate]()
 
     def prepare(self, plan: Callable[[Any], T]) -> T:
-        prepared = plan(self.run)
+        prepared, self.ledger = plan(self.run), self.samples
         for note in input_notes(self.run):
             say(note)
         say("The inputs are good. Timing a few tasks.")
         return prepared
 
     def stack(self, stage: str, count: int, paths: Sequence[str]) -> dict[str, Array]:
-        samples = Job(**{**_fields_of(self), "ledger": Ledger.open(self.folder)})
-        stacked = samples.stack(stage, samples.ledger.rows()[stage], paths)
-        return {path: np.resize(rows, (count, *rows.shape[1:])) for path, rows in stacked.items()}
+        few = [Ledger.read(self.samples, stage, index, paths) for index in range(self.samples.rows()[stage])]
+        return {path: np.array([few[index % len(few)][path] for index in range(count)]) for path in few[0]}
 
     def finish(self, reduce: Callable[[], Record]) -> None:
         raise _Enough
 
     def _scatter(self, stage: str, count: int, work: BatchWork, batch: int) -> None:
-        path, seconds, sizes = self.folder / JOURNAL / f"{stage}{SUFFIX}", list[float](), []
+        path, seconds, sizes = self.folder / f"{stage}{SUFFIX}", list[float](), []
         for first in range(0, min(count, MOST_SAMPLES * batch), batch):
             start, indices = time.monotonic(), range(first, min(first + batch, count))
             for index, record in zip(indices, work(indices), strict=True):
@@ -89,6 +91,8 @@ class _Sampling(Job[Any]):
             seconds += [(time.monotonic() - start) / len(indices)]
             if sum(seconds[1:]) * batch > SAMPLE_SECONDS:
                 break
+        if len(sizes) < count:
+            self.samples.cut_short.add(stage)
         if seconds:
             missing, each = len(self.finished.missing(stage, count)), np.mean(seconds[1:] or seconds)
             self.estimates.append(Estimate(stage, count, missing, float(each), float(np.mean(sizes))))
@@ -97,9 +101,7 @@ class _Sampling(Job[Any]):
 def rehearse(job: Job[Any], driver: Driver) -> None:
     """Check the inputs, and say what the run needs. One rank calls it."""
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, JOURNAL).mkdir()
-        own = {"world": World.alone(), "ledger": _Samples(Path(scratch))}
-        sampling = _Sampling(**{**_fields_of(job), **own}, finished=Ledger.open(job.folder))
+        sampling = _Sampling(job, Path(scratch))
         with suppress(_Enough):
             driver(sampling)
     estimates, threads = sampling.estimates, job.share.threads
@@ -114,7 +116,3 @@ def rehearse(job: Job[Any], driver: Driver) -> None:
     say(f"Work: {minutes:.3g} minutes of tasks on one rank of {threads} thread(s), before the reduction")
     say(f"Memory: {peak_memory_gb():.2f} GB on the rank that reads the inputs, before the reduction")
     say(f"Disk: {megabytes:.3g} MB for results.h5 without its maps, and twice that while it is written")
-
-
-def _fields_of(job: Job[Any]) -> dict[str, Any]:
-    return {each.name: getattr(job, each.name) for each in fields(Job)}

@@ -27,10 +27,11 @@ class Ledger:
     stored_rows: dict[str, int] = field(default_factory=dict)
     layouts: dict[str, dict[str, Row]] = field(default_factory=dict)  # every path that a stage's records have
     io_seconds: float = 0  # that this rank has spent reading and appending
+    stamp: object = None  # of the files when they were read
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        ledger = cls(folder)
+        ledger = cls(folder, stamp=_stamp(folder))
         with ledger._timed():
             if (folder / RESULTS).exists():
                 with open_results(folder) as results:
@@ -44,6 +45,10 @@ class Ledger:
                     ledger.entries[task] = entry
                     ledger._learn(task[0], unpack(entry))
         return ledger
+
+    def refreshed(self) -> Self:
+        """Read anew, if another job has been at work since."""
+        return self if self.stamp == _stamp(self.folder) else self.open(self.folder)
 
     def __contains__(self, task: Task) -> bool:
         return task in self.entries or task[1] < self.stored_rows.get(task[0], 0)
@@ -99,3 +104,8 @@ class Ledger:
         start = time.monotonic()
         yield
         self.io_seconds += time.monotonic() - start
+
+
+def _stamp(folder: Path) -> list[tuple[Path, int, int]]:
+    paths = [*folder.glob(RESULTS), *journal_files(folder)]
+    return [(path, (status := path.stat()).st_size, status.st_mtime_ns) for path in paths]

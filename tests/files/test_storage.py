@@ -47,6 +47,14 @@ def test_tasks_beyond_a_gap_stay_in_one_file_of_the_journal(tmp_path):
     assert [Ledger.open(tmp_path).read("fit", index)["r_map"] for index in (3, 4)] == [3, 4]
 
 
+def test_a_ledger_notices_what_another_job_has_added(tmp_path):
+    (path := tmp_path / "journal" / "0.journal").parent.mkdir()
+    ledger = Ledger.open(tmp_path)
+    assert ledger.refreshed() is ledger
+    Ledger(tmp_path).append(path, ("fit", 0), {"r_map": 1})
+    assert ("fit", 0) in ledger.refreshed()
+
+
 def test_the_first_releases_entries_are_read_and_paths_that_they_lack_are_blank(tmp_path):
     (path := tmp_path / "journal" / "0.journal").parent.mkdir()
     np.savez(archive := io.BytesIO(), r_map=0.5)
