@@ -45,7 +45,14 @@ class Findings:
             for name, rows in simulated.items()
             if name.endswith(("_histogram", "_spectrum"))
         }
-        return datasets | means
+        if measured.analysis.harmonic:
+            # The mean field is the simulations' own, and has taken one part in so many of their power.
+            taken = means["null_spectrum"] / (self.plan.run.realizations - 1)
+            means |= {
+                name: means[name] + taken
+                for name in means.keys() & {"null_spectrum", "cnf_spectrum", "cnf_cn_spectrum"}
+            }
+        return datasets | dict(sorted(means.items()))
 
     def summary(self) -> Summary:
         measured, maps = self.measurement, self.measurement.maps
