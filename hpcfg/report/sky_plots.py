@@ -49,7 +49,11 @@ def sky_figure(
     margin = 1 + hp.nside2resol(hp.get_nside(panels[0].values), arcmin=True) / 60
     x = np.linspace(longitude.max() + margin, longitude.min() - margin, 2 * RESOLUTION)
     y = np.linspace(max(latitude.min() - margin, -90), min(latitude.max() + margin, 90), RESOLUTION)
-    view = _View(hp.ang2vec(*np.meshgrid(x, y), lonlat=True), (y.size, x.size), (x[0], x[-1], y[0], y[-1]))
+    view = _View(
+        hp.ang2vec(*np.reshape(np.meshgrid(x, y), (2, -1)), lonlat=True),
+        (y.size, x.size),
+        (x[0], x[-1], y[0], y[-1]),
+    )
     return _figure(
         panels,
         view,
