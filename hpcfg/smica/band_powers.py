@@ -24,14 +24,17 @@ class BandPowers:
         None  # [bin]; if given, the lensing power is fitted with this prior width
     )
     bandpasses: Sequence[Bandpass] | None = None  # by channel; else each is a single frequency
+    # [channel], relative. Where positive, the gain or the root of the noise is fitted with this prior width.
+    gain_error: FloatArray | None = None
+    depth_error: FloatArray | None = None
 
     def __post_init__(self) -> None:
         bins, channels = np.size(self.modes), np.size(self.frequencies_ghz)
         shapes: dict[str, tuple[int, ...]] = {"frequencies_ghz": (channels,)}
         shapes |= dict.fromkeys(["covariance", "noise"], (bins, channels, channels))
         shapes |= dict.fromkeys(["modes", "tensor", "lensing"], (bins,))
-        if self.lensing_error is not None:
-            shapes["lensing_error"] = (bins,)
+        widths = {"lensing_error": (bins,), "gain_error": (channels,), "depth_error": (channels,)}
+        shapes |= {name: shape for name, shape in widths.items() if getattr(self, name) is not None}
         for name, shape in shapes.items():
             object.__setattr__(self, name, values := np.asarray(getattr(self, name), float))
             if values.shape != shape:
@@ -40,6 +43,8 @@ class BandPowers:
                 )
             if not np.isfinite(values).all():
                 raise InputError(f"{name} holds NaN or infinity; leave those bins or channels out")
+            if name in widths and np.any(values < 0):
+                raise InputError(f"{name} is negative; give the width of a prior, or 0")
         if not (bins and self.modes.min() > 0 and self.tensor.min() > 0 and self.lensing.min() >= 0):
             raise InputError("modes and tensor must be positive in every bin, and lensing not negative")
         if self.frequencies_ghz.min() <= 0 or len(self.channel_bandpasses) != channels:

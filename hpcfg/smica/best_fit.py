@@ -22,6 +22,8 @@ class BestFit:
     spectra: FloatArray  # [bin, component, component]
     foregrounds: FloatArray  # [bin, channel, channel]
     covariance: FloatArray  # the same with CMB and noise
+    gains: FloatArray  # [channel], as fitted where they are uncertain
+    depths: FloatArray  # [bin, channel], likewise: the factors on the noise's amplitude
     mismatch: FloatArray  # [bin], -2 ln L per mode; NaN where the data have too few modes for a determinant
     penalty: float  # -2 ln of the Gaussian constraints, each of which counts as a datum
     chi2: float
@@ -30,10 +32,14 @@ class BestFit:
     peak: Position
 
     @property
+    def noise(self) -> FloatArray:
+        return self.peak.bands.noise * self.depths[:, :, None] * self.depths[:, None]
+
+    @property
     def cmb_weights(self) -> FloatArray:
         """The combination [bin, channel] of least variance that keeps the CMB."""
-        weights = np.linalg.solve(self.covariance, np.ones((len(self.mixing), 1)))[..., 0]
-        return weights / weights.sum(axis=1, keepdims=True)
+        weights = np.linalg.solve(self.covariance, self.gains[:, None])[..., 0]
+        return weights / np.sum(weights * self.gains, axis=1, keepdims=True)
 
     @property
     def foreground_filter(self) -> FloatArray:
@@ -56,7 +62,6 @@ def best_fit(bands: BandPowers, *, model: ModelName = DEFAULT_MODEL, n_fg: int =
     log_det[(sign <= 0) | (bands.modes < channels)] = np.nan
     mismatch = np.einsum("qii->q", ratio) - log_det - channels
     integrated = 0 if model == "paper" else min(n_fg, BRIGHT)
-    fitted = sum(part.unconstrained for part in peak.model.parts)
     mixing, spectra = in_pivot_convention(sky, bands, rebase=model in ("blind", "paper"))
     return BestFit(
         r=float(peak.point[0]),
@@ -65,10 +70,12 @@ def best_fit(bands: BandPowers, *, model: ModelName = DEFAULT_MODEL, n_fg: int =
         spectra=spectra,
         foregrounds=sky.mixing @ sky.spectra @ sky.mixing.mT,
         covariance=sky.covariance,
+        depths=sky.depths,
+        gains=sky.gains,
         mismatch=mismatch,
         penalty=penalty,
         chi2=float(bands.modes @ mismatch) + penalty,
-        dof=bins * (channels * (channels + 1) - integrated * (integrated + 1)) // 2 - fitted,
+        dof=bins * (channels * (channels + 1) - integrated * (integrated + 1)) // 2 - peak.model.unconstrained,
         moments=moment_count(model, n_fg, bands.frequencies_ghz),
         peak=peak,
     )

@@ -19,6 +19,13 @@ from hpcfg.smica.band_powers import BandPowers
 Tensor = Any  # a NumPy or a JAX array
 
 
+class Response(NamedTuple):
+    """How the instrument differs from its description."""
+
+    log_gains: Tensor  # [channel], of the factor on the sky
+    log_depths: Tensor  # [bin, channel], of the factor on the noise's amplitude
+
+
 class Components(NamedTuple):
     """A sky at one point of a model. Columns are [channel], or [bin, channel] if given; powers are [bin]."""
 
@@ -27,21 +34,25 @@ class Components(NamedTuple):
     # Columns that count only outside the span of the free ones. Each comes with the log of the factor by
     # which it raises the variance in its direction, so that its power may be negative.
     residual: tuple[tuple[Tensor, Tensor], ...] = ()
+    response: Response | None = None
 
     def __add__(self, other: Any) -> "Components":
-        return Components(self.given + other.given, self.free + other.free, self.residual + other.residual)
+        columns = self.given + other.given, self.free + other.free, self.residual + other.residual
+        return Components(*columns, self.response or other.response)
 
 
 class Likelihood(NamedTuple):
     """What the likelihood needs of the band powers, as a pytree."""
 
     forms: FloatArray  # [2, bin, channel, channel]: N^-1 and N^-1 C N^-1
+    covariance: FloatArray
     modes: FloatArray
 
     @classmethod
     def of(cls, bands: BandPowers) -> Self:
         precision = np.linalg.inv(bands.noise)
-        return cls(np.array([precision, precision @ bands.covariance @ precision]), bands.modes)
+        forms = np.array([precision, precision @ bands.covariance @ precision])
+        return cls(forms, bands.covariance, bands.modes)
 
     def log_density(self, sky: Components) -> jax.Array:
         """ln L up to a constant.
@@ -51,8 +62,7 @@ class Likelihood(NamedTuple):
         """
         in_order = [column for column, _ in sky.given] + list(sky.free) + [column for column, _ in sky.residual]
         columns = jnp.stack(jnp.broadcast_arrays(*in_order), axis=-1)
-        gram, power = _product(columns.mT, _product(self.forms, columns))
-        deviance = jnp.zeros_like(self.modes)
+        gram, power, deviance = self._projected(columns, sky.response)
         for _, given in sky.given:
             gain = given / (1 + given * gram[:, 0, 0])
             deviance += jnp.log1p(given * gram[:, 0, 0]) - gain * power[:, 0, 0]
@@ -67,6 +77,17 @@ class Likelihood(NamedTuple):
             deviance += log_factor - gain * power[:, 0, 0]
             gram, power = _eliminate(gram, power, gain)
         return -jnp.sum(self.modes * deviance) / 2
+
+    def _projected(self, columns: jax.Array, response: Response | None) -> tuple[jax.Array, ...]:
+        """Both forms between the columns, and each bin's deviance with noise alone, up to a constant."""
+        if response is None:
+            return *_product(columns.mT, _product(self.forms, columns)), jnp.zeros_like(self.modes)
+        # Scaling the noise is scaling the data and the columns the other way, which needs no new inverse.
+        precision, shrink = self.forms[0], jnp.exp(-response.log_depths)
+        columns = columns * (jnp.exp(response.log_gains) * shrink)[..., None]
+        data, weighted = self.covariance * shrink[:, :, None] * shrink[:, None], _product(precision, columns)
+        deviance = jnp.sum(precision * data, axis=(1, 2)) + 2 * jnp.sum(response.log_depths, axis=1)
+        return _product(columns.mT, weighted), _product(weighted.mT, _product(data, weighted)), deviance
 
 
 def _product(left: Tensor, right: jax.Array) -> jax.Array:
@@ -87,23 +108,27 @@ class Decomposition(NamedTuple):
     mixing: FloatArray  # [bin, channel, component]
     spectra: FloatArray  # [bin, component, component]
     covariance: FloatArray  # [bin, channel, channel], with CMB and noise
+    gains: FloatArray  # [channel], which `mixing` includes
+    depths: FloatArray  # [bin, channel]
 
     @classmethod
     def of(cls, sky: Components, bands: BandPowers) -> Self:
         """The free spectra are those that fit `bands` best."""
         shape = bands.noise.shape[:2]
+        gains, depths = map(np.exp, sky.response or Response(np.zeros(shape[1]), np.zeros(shape)))
+        noise = bands.noise * depths[:, :, None] * depths[:, None]
 
         def outer(column: FloatArray, power: FloatArray) -> FloatArray:
             return power[:, None, None] * column[:, :, None] * column[:, None]
 
-        single = [(np.broadcast_to(column, shape), np.asarray(power)) for column, power in sky.given]
-        covariance = bands.noise + sum(outer(*each) for each in single)
-        free = np.reshape(sky.free, (len(sky.free), shape[1])).T
+        single = [(np.broadcast_to(gains * column, shape), np.asarray(power)) for column, power in sky.given]
+        covariance = noise + sum(outer(*each) for each in single)
+        free = (gains * np.reshape(sky.free, (len(sky.free), shape[1]))).T
         weighted = np.linalg.solve(covariance, free)
         unmix = np.linalg.solve(free.T @ weighted, weighted.mT)
         free_spectra = unmix @ (bands.covariance - covariance) @ unmix.mT
         for column, log_factor in sky.residual:
-            outside = (np.eye(shape[1]) - free @ unmix) @ np.asarray(column)
+            outside = (np.eye(shape[1]) - free @ unmix) @ (gains * np.asarray(column))
             precision = np.sum(outside * np.linalg.solve(covariance, outside[..., None])[..., 0], axis=1)
             single.append((outside, np.expm1(np.asarray(log_factor)) / precision))
             covariance = covariance + outer(*single[-1])
@@ -112,4 +137,6 @@ class Decomposition(NamedTuple):
         spectra[:, : len(free.T), : len(free.T)] = free_spectra
         for index, (_, power) in enumerate(single[1:], len(free.T)):
             spectra[:, index, index] = power
-        return cls(np.stack(columns, axis=-1), spectra, covariance + free @ free_spectra @ free.T)
+        return cls(
+            np.stack(columns, axis=-1), spectra, covariance + free @ free_spectra @ free.T, gains, depths
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import get_args
+from typing import Literal, get_args
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from hpcfg.smica.models.blind import Faint, Subspace
 from hpcfg.smica.models.laws import Laws
 from hpcfg.smica.models.model import Cmb, Model, Part
 from hpcfg.smica.models.paper import PaperForegrounds, pivot_channels
+from hpcfg.smica.models.response import Uncertainties
 from hpcfg.smica.peak import Position
 
 BRIGHT = 2  # components whose spectra are integrated out
@@ -33,9 +34,9 @@ def moment_count(model: ModelName, n_fg: int, frequencies_ghz: Sequence[float] |
     return min(n_fg, BRIGHT, distinct_bands(frequencies_ghz) - 1 - n_fg) if model == "hybrid" else 0
 
 
-def check_model(model: str, n_fg: int, frequencies_ghz: Sequence[float] | FloatArray) -> None:
+def check_model(model: str, n_fg: int | Literal["auto"], frequencies_ghz: Sequence[float] | FloatArray) -> None:
     """Refuse a model that the channels cannot constrain."""
-    bands = distinct_bands(frequencies_ghz)
+    bands, n_fg = distinct_bands(frequencies_ghz), 1 if n_fg == "auto" else n_fg
     if model not in get_args(ModelName):
         raise InputError(f"unknown model {model!r}; choose from {get_args(ModelName)}")
     if model == "paper" and not (2 <= n_fg <= 4 and bands >= 5):
@@ -46,9 +47,8 @@ def check_model(model: str, n_fg: int, frequencies_ghz: Sequence[float] | FloatA
 
 
 def find_peak(bands: BandPowers, model: ModelName, n_fg: int) -> Position:
-    channels = bands.frequencies_ghz.size
     check_model(model, n_fg, bands.frequencies_ghz)
-    cmb, bright = Cmb(np.ones(channels), bands.tensor, bands.lensing, bands.lensing_error), min(n_fg, BRIGHT)
+    cmb, bright = _cmb_as_observed(bands), min(n_fg, BRIGHT)
     if model in ("blind", "paper"):
         starts = _eigenvector_starts(bands, bright)
         climbs = [_at(bands, cmb, r, Subspace.around(mixing, bands)).climbed() for r, mixing in starts]
@@ -90,7 +90,14 @@ def in_pivot_convention(
     return sky.mixing[0] @ np.linalg.pinv(change[0], rtol=0), change @ sky.spectra @ change.mT
 
 
-def _at(bands: BandPowers, cmb: Cmb, r: float, part: Part) -> Position:
+def _cmb_as_observed(bands: BandPowers) -> Part:
+    """What every model begins with: the CMB, and whatever is uncertain about the instrument."""
+    cmb = Cmb(np.ones(bands.frequencies_ghz.size), bands.tensor, bands.lensing, bands.lensing_error)
+    uncertain = Uncertainties.of(bands)
+    return Model((cmb, uncertain)) if uncertain.size else cmb
+
+
+def _at(bands: BandPowers, cmb: Part, r: float, part: Part) -> Position:
     return Position(bands, Model((cmb, part)), np.r_[r, np.zeros(cmb.size - 1 + part.size)])
 
 

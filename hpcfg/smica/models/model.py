@@ -70,7 +70,17 @@ class Cmb:
 
 
 class Model(NamedTuple):
+    """Parts side by side, which together can be a part again."""
+
     parts: tuple[Part, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def unconstrained(self) -> int:
+        return sum(part.unconstrained for part in self.parts)
 
     @property
     def stiffness(self) -> FloatArray:
