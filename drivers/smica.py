@@ -1,39 +1,73 @@
-"""Infer r: plan, calibrate, simulate and fit, reduce, write."""
+"""Infer r: plan, calibrate, fit the data if there are any, simulate and fit, reduce, write."""
 
+from collections.abc import Callable
 from functools import partial
 
+from hpcfg.arrays import Array
 from hpcfg.campaign.command import campaign_command
 from hpcfg.campaign.job import Job
-from hpcfg.campaign.smica_dataset import fit_dataset
+from hpcfg.campaign.smica_analysis import PRODUCTS, Analysis, Replicas, calibrate_maps, refuse_earlier_analysis
+from hpcfg.campaign.smica_blinding import DATA_STAGE, stored_fit
+from hpcfg.campaign.smica_dataset import DatasetPlan
 from hpcfg.campaign.smica_export import export_realization
-from hpcfg.campaign.smica_plan import plan_smica
-from hpcfg.campaign.smica_reduction import FIT_STAGE, reduce_smica, residual_maps
-from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, Study, calibrate
+from hpcfg.campaign.smica_findings import reduce_analysis
+from hpcfg.campaign.smica_plan import Observed, SmicaPlan, plan_smica
+from hpcfg.campaign.smica_reduction import FIT_STAGE, Stack, reduce_study, residual_maps
+from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, CALIBRATION_STAGE, Study, calibrate
 from hpcfg.files.cache import cache_folder
+from hpcfg.files.results import Record
 from hpcfg.files.schema import SmicaRun
 from hpcfg.parallel.devices import start_jax
-from hpcfg.parallel.moments import moments_on_root
+from hpcfg.parallel.moments import Moments, moments_on_root
 
 
 def campaign(job: Job[SmicaRun]) -> None:
-    run, world = job.run, job.world
     start_jax(job.share, cache_folder() / "jax")
-    if run.band_powers:
-        fitted = job.prepare(partial(fit_dataset, source=run.band_powers))
-        job.finish(lambda: fitted)
+    if job.run.band_powers:
+        dataset = job.prepare(partial(DatasetPlan.read, source=job.run.band_powers))
+        job.scatter(DATA_STAGE, 1, lambda _: dataset.fit_data())
+        job.finish(lambda: dataset.reduce(stored_fit(job.ledger)))
         return
+    if job.run.observed:
+        job.world.on_root(partial(refuse_earlier_analysis, job.ledger))
     plan = job.prepare(plan_smica)
+    if plan.observed:
+        analyse_maps(job, plan, plan.observed)
+    else:
+        run_study(job, plan)
 
-    job.scatter("calibrate", run.calibration_realizations, partial(calibrate, plan))
-    draws = partial(job.stack, "calibrate", run.calibration_realizations, [CALIBRATION_FIELDS])
-    study = world.on_root(lambda: Study.calibrated(plan, draws()[CALIBRATION_FIELDS]))
 
-    job.scatter_batches(FIT_STAGE, run.realizations, partial(study.realize, batch=job.batch))
-    for index in sorted(set(run.output.observed_maps))[world.rank :: world.size]:
+def run_study(job: Job[SmicaRun], plan: SmicaPlan) -> None:
+    job.scatter(CALIBRATION_STAGE, job.run.calibration_realizations, partial(calibrate, plan))
+    study = job.world.on_root(lambda: Study.calibrated(plan, _draws(job, CALIBRATION_FIELDS)))
+
+    job.scatter_batches(FIT_STAGE, job.run.realizations, partial(study.realize, batch=job.batch))
+    for index in sorted(set(job.run.output.observed_maps))[job.world.rank :: job.world.size]:
         export_realization(plan, index, job.folder)
+    _finish(job, plan, partial(reduce_study, study))
 
-    residuals = moments_on_root(world, run.realizations, partial(residual_maps, plan, job.ledger))
-    job.finish(lambda: reduce_smica(study, residuals, partial(job.stack, FIT_STAGE, run.realizations)))
+
+def analyse_maps(job: Job[SmicaRun], plan: SmicaPlan, observed: Observed) -> None:
+    job.scatter(
+        CALIBRATION_STAGE, job.run.calibration_realizations, partial(calibrate_maps, observed.simulator)
+    )
+    analysis = job.world.on_root(lambda: Analysis.calibrated(plan, observed, _draws(job, PRODUCTS)))
+
+    job.scatter(DATA_STAGE, 1, lambda _: analysis.fit_data())
+    fit = job.world.on_root(partial(stored_fit, job.ledger))
+
+    replicas = Replicas.of(analysis, fit)
+    job.scatter_batches(FIT_STAGE, job.run.realizations, partial(replicas.realize, batch=job.batch))
+    _finish(job, plan, partial(reduce_analysis, replicas, fit))
+
+
+def _draws(job: Job[SmicaRun], path: str) -> Array:
+    return job.stack(CALIBRATION_STAGE, job.run.calibration_realizations, [path])[path]
+
+
+def _finish(job: Job[SmicaRun], plan: SmicaPlan, reduce: Callable[[Moments, Stack], Record]) -> None:
+    residuals = moments_on_root(job.world, job.run.realizations, partial(residual_maps, plan, job.ledger))
+    job.finish(lambda: reduce(residuals, partial(job.stack, FIT_STAGE, job.run.realizations)))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from hpcfg.arrays import FloatArray
 from hpcfg.campaign.smica_fits import posterior_record
 from hpcfg.campaign.smica_plan import Cell, SmicaPlan
 from hpcfg.errors import describe
+from hpcfg.files.results import Record
 from hpcfg.smica.posterior import FitStart, finish_fits
 
 FAILURE = "failure"
@@ -44,8 +45,8 @@ def recording_failure(*fits: CellFit) -> Iterator[None]:
 
 def finish_cells(
     fits: Sequence[CellFit], plan: SmicaPlan, batch: int, chi2_modes: Mapping[str, FloatArray]
-) -> None:
-    """Sample the fits and complete their records. With a `batch` of 1 they go one by one."""
+) -> list[Record]:
+    """Sample the fits, and return each realization's record. With a `batch` of 1 they go one by one."""
     alike, settings = Counter((cell.bands, cell.choice) for cell in plan.cells), plan.run.fit
     groups = defaultdict(list)
     for place, fit in enumerate(fits):
@@ -59,3 +60,7 @@ def finish_cells(
             for fit, posterior in zip(members, posteriors, strict=True):
                 with recording_failure(fit):
                     fit.record |= posterior_record(posterior, fit.cell.choice, chi2_modes[fit.cell.bands])
+    records: dict[int, dict[str, Any]] = defaultdict(dict)
+    for fit in fits:
+        records[fit.index] |= {f"cells/{fit.cell.name}/{name}": value for name, value in fit.record.items()}
+    return list(records.values())

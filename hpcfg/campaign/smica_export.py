@@ -10,6 +10,8 @@ from hpcfg.files.maps import write_map
 from hpcfg.files.runfile import dump_run
 from hpcfg.files.schema import ChannelTable, MapFile, Output
 
+PREAMBLE = "# These maps have exactly the stated noise. For real ones, remove depth_sigma = 0.\n"
+
 
 def export_realization(plan: SmicaPlan, index: int, folder: Path) -> None:
     """Write a folder in observed/ for every sky, band configuration and r."""
@@ -27,17 +29,17 @@ def export_realization(plan: SmicaPlan, index: int, folder: Path) -> None:
             path = target / f"sky{position}_{settings.frequency_ghz:03g}.fits"
             columns, cards = {"Q_STOKES": q, "U_STOKES": u}, {"SKY": plan.descriptions[cell.sky]}
             write_map(path, columns, units="uK_CMB", frame=plan.geometry.frame, cards=cards)
-            bandpass = plan.run.channel[channel].bandpass if plan.run.channel else None
-            tables.append(
-                ChannelTable(**{**vars(settings), "bandpass": bandpass}, map=MapFile(file=Path(path.name)))
-            )
+            table = plan.run.channel[channel] if plan.run.channel else ChannelTable(**vars(settings))
+            tables.append(table.model_copy(update={"map": MapFile(file=Path(path.name)), "foreground": None}))
         cmb_table = plan.run.cmb.model_copy(update={"r": [cell.r]})
         changes = {
             "channel": tables,
             "cmb": cmb_table,
+            "fit": plan.run.fit.model_copy(update={"depth_sigma": 0.0}),
             "instrument": None,
             "sky": None,
             "skip": [],
             "output": Output(),
         }
-        (target / "analyse.toml").write_text(dump_run(plan.run.model_copy(update=changes)), encoding="utf-8")
+        text = PREAMBLE + dump_run(plan.run.model_copy(update=changes))
+        (target / "analyse.toml").write_text(text, encoding="utf-8")

@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 
 from hpcfg import smica
 from hpcfg.arrays import FloatArray
+from hpcfg.campaign.smica_plan import SmicaPlan
 from hpcfg.files.results import Record
 from hpcfg.files.schema import Fit, ModelChoice
 from hpcfg.names import ModelName
 from hpcfg.sky.streams import Streams
-from hpcfg.smica.counting import whitened
+from hpcfg.smica.counting import count_components, whitened
 from hpcfg.smica.posterior import FitStart, finish_fits, start_fit
 
 FEWEST_FOR_A_LIMIT = 100  # draws at r >= 0
@@ -31,6 +32,26 @@ DIAGNOSTICS = (
     "converged",
 )
 CROSS_CHECKS: tuple[ModelName, ...] = ("hybrid", "parametric", "blind")
+
+
+def fit_inputs(
+    plan: SmicaPlan,
+    powers: smica.BandPowers,
+    choice: ModelChoice,
+    lensing: FloatArray,
+    null: FloatArray | None,
+    modes_of: Callable[[smica.BestFit], FloatArray],
+) -> tuple[smica.BandPowers, int]:
+    """`powers` with the run's priors and their final mode counts, and the number of components to fit."""
+    run, survey = plan.run, plan.survey
+    if run.cmb.a_lens_sigma:
+        powers = replace(powers, lensing_error=lensing * run.cmb.a_lens_sigma / run.cmb.a_lens)
+    if run.channel:
+        powers = replace(powers, gain_error=np.array([table.gain_sigma for table in run.channel]))
+    n_fg = count_components(powers, null=null) if choice.n_fg == "auto" else choice.n_fg
+    if run.fit.mode_count == "paper":
+        return replace(powers, modes=np.diff(np.square(survey.edges)) * survey.sky_fraction), n_fg
+    return replace(powers, modes=modes_of(smica.best_fit(powers, model=choice.model, n_fg=n_fg))), n_fg
 
 
 def fit_record(
@@ -93,7 +114,8 @@ def data_record(best: smica.BestFit, fit: Record, windows: FloatArray, leakage: 
         "frequencies": bands.frequencies_ghz,
         "bandpasses": json.dumps([astuple(bandpass) for bandpass in bands.channel_bandpasses]),
         "windows": windows,
-        "noise": bands.noise + leakage[:, None, None],
+        "gains": best.gains,
+        "noise": best.noise + leakage[:, None, None],
         "model_covariance": best.covariance,
     }
     return {f"data/{name}": value for name, value in record.items()}
@@ -106,13 +128,16 @@ def data_summary(
     draws = fit["r_draws"]
     physical = draws[draws >= 0]
     standard = [ModelChoice(model, min(int(fit["n_fg"]), 2)) for model in CROSS_CHECKS]
-    peaks = []
+    peaks: list[dict[str, Any]] = []
     for choice in dict.fromkeys([*choices, *standard]):
         bands, n_fg = prepare(choice)
         best = smica.best_fit(bands, model=choice.model, n_fg=n_fg)
         if choice.model == "hybrid" and not best.moments and choice != choices[0]:
             continue  # that is the parametric model over again
         peaks.append({"model": choice.model, "n_fg": n_fg, "r_map": best.r, "sigma_fisher": best.sigma_fisher})
+    for peak in peaks:
+        error = max(peak["sigma_fisher"], peaks[0]["sigma_fisher"])
+        peak["shift_sigmas"] = (peak["r_map"] - peaks[0]["r_map"]) / error
     return {
         "model": choices[0].model,
         "n_fg": fit["n_fg"],

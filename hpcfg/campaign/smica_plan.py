@@ -1,29 +1,31 @@
 """A SMICA run file, turned into the arrays that its tasks need."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcfg.arrays import BoolArray, ComplexArray, FloatArray
-from hpcfg.campaign.geometry import Geometry, cut_unobserved
+from hpcfg.campaign.geometry import Geometry
+from hpcfg.campaign.inputs import reduced_polarization
 from hpcfg.campaign.skies import cmb_spectra, describe, named_sky
+from hpcfg.campaign.smica_instrument import instrument_of, tabulated_responses
+from hpcfg.campaign.smica_patch import Coverage
+from hpcfg.campaign.smica_simulations import Simulator
+from hpcfg.campaign.smica_vetting import check_simulations
 from hpcfg.errors import InputError
-from hpcfg.files.bandpass import read_bandpass
-from hpcfg.files.maps import SkyMap, read_hits, read_stokes
-from hpcfg.files.schema import ChannelTable, ModelChoice, Patch, SmicaRun
+from hpcfg.files.maps import read_stokes
+from hpcfg.files.schema import ChannelTable, ModelChoice, SmicaRun
 from hpcfg.sky.cmb import Spectra
 from hpcfg.sky.foregrounds import BUILT_IN
-from hpcfg.sky.instrument import CMB_S4, Channel
-from hpcfg.sky.patch import FAINTEST_HITS, analysis_window, scan_hits
+from hpcfg.sky.instrument import Channel
 from hpcfg.sky.streams import Streams
 from hpcfg.smica.search import check_model
+from hpcfg.smica.splits import B, Observation
 from hpcfg.smica.survey import Survey
-from hpcfg.sphere.alm import filter_alm
-from hpcfg.sphere.masks import directions, is_observed
-from hpcfg.sphere.resample import polarization_alm, resample_hits, resample_support
+from hpcfg.sphere.masks import is_observed
 
 MAX_CELLS = 2000
 
@@ -57,6 +59,13 @@ class Cell(NamedTuple):
         return f"{self.observation}_{self.choice.model}{self.choice.n_fg}"
 
 
+class Observed(NamedTuple):
+    """Observed maps, and the source of their simulations."""
+
+    maps: Observation
+    simulator: Simulator
+
+
 @dataclass(frozen=True)
 class SmicaPlan:
     run: SmicaRun
@@ -69,6 +78,7 @@ class SmicaPlan:
     fixed_modes: dict[Foreground, ComplexArray]  # B modes [channel, lm] of the foregrounds, or of observed maps
     foreground_maps: dict[Foreground, list[FloatArray]]  # kept only where realizations are to be written out
     cut_pixels: int
+    observed: Observed | None = None
 
     @property
     def streams(self) -> Streams:
@@ -77,44 +87,47 @@ class SmicaPlan:
 
 def plan_smica(run: SmicaRun) -> SmicaPlan:
     """Read and check every input."""
-    (channels, bands), patch, descriptions = _instrument(run), run.patch or Patch(), _skies(run)
+    (channels, bands), descriptions = instrument_of(run), _skies(run)
     cells = _cells(run, list(descriptions), channels, bands)
     descriptions = {cell.sky: descriptions[cell.sky] for cell in cells}
-    hits_map = read_hits(patch.hits, run.maps) if patch.hits else None
-    files = run.observed or run.foregrounds
-    geometry = Geometry.choose(
-        run, hits_map.frame if hits_map else "equatorial", run.fit.bin_edges[-1] - 1, files
-    )
-    hits = _hits(patch, hits_map, geometry)
+    coverage = Coverage.of(run)
+    geometry = coverage.geometry
+    beams, transfers = tabulated_responses(run, len(channels), geometry.lmax)
 
     # One file at a time, each reduced before the next is read.
-    maps = (
-        read_stokes(file, run.maps, each.frequency_ghz) for file, each in zip(files, channels, strict=False)
-    )
-    smoothing, observed = geometry.pixel_window(geometry.nside), is_observed(hits)
+    smoothing, observed = geometry.pixel_window(geometry.nside), is_observed(coverage.hits)
     if run.observed:
-        conformed, smoothings = zip(*map(geometry.conform, maps), strict=True)
-        smoothing, observed = np.array(smoothings), np.all([is_observed(qu) for qu in conformed], axis=0)
+        smoothings, supports = zip(*(_extent(run, table, geometry) for table in run.channel), strict=True)
+        smoothing, observed = np.array(smoothings), np.all(supports, axis=0)
     elif run.foregrounds:
-        own, supports = zip(*(_foreground(each, geometry) for each in maps), strict=True)
+        pairs = zip(run.foregrounds, channels, strict=True)
+        maps = (read_stokes(file, run.maps, channel.frequency_ghz) for file, channel in pairs)
+        own, supports = zip(*map(geometry.template, maps), strict=True)
         observed = np.all(supports, axis=0)
 
-    footprint, cut_pixels = cut_unobserved(hits >= FAINTEST_HITS, observed)
+    window, cut_pixels = coverage.window(observed)
     spectra = cmb_spectra(geometry.lmax).delensed(run.cmb.a_lens)
     survey = Survey.build(
         channels,
-        smoothing=smoothing,
-        hits=hits * footprint,
-        window=analysis_window(hits * footprint, patch.apodize_deg),
+        smoothing=smoothing * beams,
+        transfers=transfers,
+        hits=coverage.hits * (window > 0),
+        own_hits={channel: hits * (window > 0) for channel, hits in coverage.own_hits.items()},
+        window=window,
         edges=run.fit.bin_edges,
         method=run.fit.separation,
         spectra=spectra,
         streams=Streams(run.seed),
     )
+    plan = SmicaPlan(run, geometry, survey, bands, cells, spectra, descriptions, {}, {}, cut_pixels)
+    if run.observed:
+        splits = [(survey.crop(qu) for qu, _ in _splits(run, table, geometry)) for table in run.channel]
+        simulator = Simulator(run, geometry, survey, spectra, smoothing)
+        check_simulations(simulator)
+        data = Observation.of(survey, splits, simulator.splits)
+        return replace(plan, fixed_modes={cells[0].sky: data.mean[B]}, observed=Observed(data, simulator))
 
     def maps_of(sky: Foreground) -> Iterator[FloatArray]:
-        if run.observed:
-            return (survey.grid.crop(np.where(footprint, qu, 0)) for qu in conformed)
         alms = own if run.foregrounds else named_sky(*sky, [channel.band for channel in channels], geometry)
         return (survey.observe(alm, channel) for channel, alm in enumerate(alms))
 
@@ -123,7 +136,19 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
         sky: np.array([survey.b_modes(qu, channel) for channel, qu in enumerate(kept.get(sky) or maps_of(sky))])
         for sky in descriptions
     }
-    return SmicaPlan(run, geometry, survey, bands, cells, spectra, descriptions, modes, kept, cut_pixels)
+    return replace(plan, fixed_modes=modes, foreground_maps=kept)
+
+
+def _splits(run: SmicaRun, table: ChannelTable, geometry: Geometry) -> Iterator[tuple[FloatArray, FloatArray]]:
+    return (reduced_polarization(file, run.maps, table.frequency_ghz, geometry) for file in table.observed)
+
+
+def _extent(run: SmicaRun, table: ChannelTable, geometry: Geometry) -> tuple[FloatArray, BoolArray]:
+    """What has smoothed a channel's splits [ell] besides the beam, and where they all have data."""
+    smoothings, supports = zip(*((s, is_observed(qu)) for qu, s in _splits(run, table, geometry)), strict=True)
+    if not np.allclose(smoothings, smoothings[0]):
+        raise InputError(f"the splits at {table.frequency_ghz:g} GHz differ in Nside or frame; make them alike")
+    return smoothings[0], np.all(supports, axis=0)
 
 
 def _skies(run: SmicaRun) -> dict[Foreground, str]:
@@ -153,48 +178,5 @@ def _cells(
         raise InputError("skip leaves no cell of the grid; narrow it")
     for cell in cells:
         frequencies = [channels[index].frequency_ghz for index in bands[cell.bands]]
-        check_model(cell.choice.model, 1 if cell.choice.n_fg == "auto" else cell.choice.n_fg, frequencies)
+        check_model(*cell.choice, frequencies)
     return cells
-
-
-def _channel(table: ChannelTable) -> Channel:
-    bandpass = read_bandpass(table.bandpass) if table.bandpass else None
-    if bandpass and abs(bandpass.centre_ghz / table.frequency_ghz - 1) > 0.2:
-        raise InputError(
-            f"{table.bandpass} is centred on {bandpass.centre_ghz:.4g} GHz, but its channel on "
-            f"{table.frequency_ghz:g}; correct one of them"
-        )
-    return Channel(**table.model_dump(exclude={"map", "foreground", "bandpass"}), bandpass=bandpass)
-
-
-def _instrument(run: SmicaRun) -> tuple[list[Channel], dict[str, list[int]]]:
-    if run.instrument is None:
-        channels = [_channel(table) for table in run.channel]
-        return channels, {"custom": list(range(len(channels)))}
-    channels = list(dict.fromkeys(channel for name in run.instrument.bands for channel in CMB_S4[name]))
-    return channels, {
-        name: [channels.index(channel) for channel in CMB_S4[name]] for name in run.instrument.bands
-    }
-
-
-def _hits(patch: Patch, hits_map: SkyMap | None, geometry: Geometry) -> FloatArray:
-    if hits_map:
-        return resample_hits(hits_map.values, geometry.nside, None)
-    hits = scan_hits(
-        directions(geometry.nside),
-        centre_deg=(patch.ra_deg, patch.dec_deg),
-        field_of_view_deg=patch.field_of_view_deg,
-        scan_deg=patch.scan_deg,
-    )
-    if not hits.any():
-        raise InputError("the scan covers no pixel; widen patch.field_of_view_deg")
-    return hits
-
-
-def _foreground(sky: SkyMap, geometry: Geometry) -> tuple[ComplexArray, BoolArray]:
-    """E and B with no pixel window, and where the map has data."""
-    rotation = geometry.rotation(sky)
-    alm = filter_alm(
-        polarization_alm(sky.values, geometry.lmax, rotation), 1 / geometry.pixel_window(sky.nside)
-    )
-    return alm, resample_support(is_observed(sky.values), geometry.nside, rotation)

@@ -6,21 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from hpcfg.arrays import Array, FloatArray
+from hpcfg.arrays import Array, ComplexArray, FloatArray
 from hpcfg.campaign.smica_batches import FAILURE
 from hpcfg.campaign.smica_fits import DIAGNOSTICS, json_number
-from hpcfg.campaign.smica_plan import Cell, SmicaPlan
+from hpcfg.campaign.smica_plan import Cell, Foreground, SmicaPlan
 from hpcfg.campaign.smica_tasks import Study, cmb_of, simulated_b_modes
 from hpcfg.errors import InputError
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.results import Record
 from hpcfg.parallel.moments import Moments
 from hpcfg.parallel.progress import say
-from hpcfg.smica.survey import deepest
+from hpcfg.smica.calibration import Calibration
+from hpcfg.smica.experiment import Experiment
+from hpcfg.smica.survey import Survey, deepest
 
 FIT_STAGE = "fit"
 HISTOGRAM_BINS = 100
 _PER_FIT = ("r_draws", "profile_interval", "n_fg", FAILURE, *DIAGNOSTICS)
+
+Stack = Callable[[Sequence[str]], Mapping[str, Array]]  # gives the fits' datasets as [realization, ...]
 
 
 def residual_maps(plan: SmicaPlan, ledger: Ledger, index: int) -> FloatArray:
@@ -31,21 +35,31 @@ def residual_maps(plan: SmicaPlan, ledger: Ledger, index: int) -> FloatArray:
     return np.array([plan.survey.unwindowed(alm.astype(complex)) for alm in alms])
 
 
-def reduce_smica(
-    study: Study, residuals: Moments, stack: Callable[[Sequence[str]], Mapping[str, Array]]
-) -> Record:
-    """Everything in results.h5 that is not per realization. `stack` gives paths as [realization, ...]."""
-    plan, survey = study.plan, study.plan.survey
-    reduced = {
-        "bin_edges": survey.edges,
-        "window": survey.grid.embed(survey.separation.window, 0),
-        **study.data,
-    }
-    reduced |= _example_maps(plan)
+def reduce_study(study: Study, residuals: Moments, stack: Stack) -> Record:
+    """Everything in results.h5 that is not per realization."""
+    plan, last = study.plan, study.plan.cells[-1]
+    reduced, summary = reduce_cells(plan, plan.fixed_modes, residuals, stack)
     for name, calibration in study.calibrations.items():
-        reduced[f"calibration/{name}/frequencies"] = calibration.frequencies_ghz
-        for key in ("noise", "tensor", "lensing", "leakage", "mode_counts"):
-            reduced[f"calibration/{name}/{key}"] = getattr(calibration, key)
+        reduced |= calibration_record(name, calibration, calibration.noise)
+    simulated = simulated_b_modes(plan, 0, cmb_of(plan, 0))[plan.run.cmb.r.index(last.r)]
+    example = example_maps(plan.survey, plan.fixed_modes[last.sky] + simulated)
+    return {**reduced, **example, "summary": json.dumps(summary, indent=2)}
+
+
+def calibration_record(
+    bands: str, calibration: Calibration | Experiment, noise: FloatArray
+) -> dict[str, Array]:
+    record = {key: getattr(calibration, key) for key in ("tensor", "lensing", "leakage", "mode_counts")}
+    record |= {"frequencies": calibration.frequencies_ghz, "noise": noise}
+    return {f"calibration/{bands}/{key}": value for key, value in record.items()}
+
+
+def reduce_cells(
+    plan: SmicaPlan, foregrounds: Mapping[Foreground, ComplexArray], residuals: Moments, stack: Stack
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The datasets and the summary of the simulations, which hold the B modes `foregrounds`."""
+    survey = plan.survey
+    reduced = {"bin_edges": survey.edges, "window": survey.grid.embed(survey.separation.window, 0)}
     summary: dict[str, Any] = {
         "campaign": "smica",
         "sky": "; ".join(plan.descriptions.values()),
@@ -74,37 +88,25 @@ def reduce_smica(
         residual = Moments(residuals.samples, mean, squares).without_zeros(len(failed))
         # Every fit has as many draws, so pooling them averages the posteriors.
         density, edges = np.histogram(fits["r_draws"], HISTOGRAM_BINS, density=True)
-        foregrounds = survey.band_powers(study.foregrounds[cell.sky][plan.bands[cell.bands]])
+        input_power = survey.band_powers(foregrounds[cell.sky][plan.bands[cell.bands]])
         reduced |= {
             group + "stacked_posterior": density,
             group + "r_edges": edges,
             group + "bias": survey.grid.embed(residual.mean),
             group + "variance": survey.grid.embed(residual.variance),
-            group + "input_power": np.einsum("qii->qi", foregrounds),
+            group + "input_power": np.einsum("qii->qi", input_power),
         }
         summary["cells"].append(_cell_summary(plan, cell, fits))
-        if study.data and "data" not in summary and cell.choice == plan.run.fit.choices[0]:
-            worse = (1 + np.sum(fits["chi2"] >= study.data["data/chi2"])) / (1 + len(fits["chi2"]))
-            summary["data"] = {
-                **study.data_summary,
-                "chi2_p_value": worse if study.data_summary["chi2"] else None,
-            }
-    if study.data:
-        summary.setdefault("data", study.data_summary)
     if failures := summary["failed_fits"]:
         first = "the first, realization {realization} of {cell}, with {error}".format(**failures[0])
-        if not (summary["cells"] or study.data):
+        if not (summary["cells"] or plan.observed):
             raise InputError(f"no cell has two fits that succeeded; {first}")
         say(f"{len(failures)} fit(s) FAILED and are left out; {first}. summary.json lists them all.")
-    return {**reduced, "summary": json.dumps(summary, indent=2)}
+    return reduced, summary
 
 
-def _example_maps(plan: SmicaPlan) -> Record:
-    """The observed B maps, or the last cell's first realization, in the end channels and the deepest."""
-    survey, cell = plan.survey, plan.cells[-1]
-    alm = plan.fixed_modes[cell.sky]
-    if not plan.run.observed:
-        alm = alm + simulated_b_modes(plan, 0, cmb_of(plan, 0))[plan.run.cmb.r.index(cell.r)]
+def example_maps(survey: Survey, alm: ComplexArray) -> Record:
+    """Maps of the B modes `alm` [channel, lm] in the end channels and the deepest."""
     frequencies = np.array([channel.frequency_ghz for channel in survey.channels], float)
     shown = np.array([frequencies.argmin(), deepest(survey.channels), frequencies.argmax()])
     in_bins = survey.combine(alm, np.tile(np.eye(len(alm))[shown], (len(survey.edges) - 1, 1, 1)))

@@ -1,8 +1,7 @@
-"""The work of a SMICA campaign: pure functions from a plan and an index to a record."""
+"""The work of a SMICA simulation study: pure functions from a plan and an index to a record."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,15 +9,14 @@ import numpy as np
 from hpcfg import smica
 from hpcfg.arrays import ComplexArray, FloatArray
 from hpcfg.campaign.smica_batches import CellFit, finish_cells, recording_failure
-from hpcfg.campaign.smica_fits import data_record, data_summary, fit_record, start_of
-from hpcfg.campaign.smica_plan import Foreground, SmicaPlan
+from hpcfg.campaign.smica_fits import fit_inputs, start_of
+from hpcfg.campaign.smica_plan import SmicaPlan
 from hpcfg.files.results import Record
 from hpcfg.files.schema import ModelChoice
 from hpcfg.sky.cmb import CmbSky, draw_cmb
 from hpcfg.smica.calibration import Calibration, calibration_draw
-from hpcfg.smica.counting import count_components
 
-CALIBRATION_FIELDS = "calibration/fields"
+CALIBRATION_STAGE, CALIBRATION_FIELDS = "calibrate", "calibration/fields"
 
 
 def calibrate(plan: SmicaPlan, index: int) -> Record:
@@ -51,33 +49,19 @@ class Study:
 
     plan: SmicaPlan
     calibrations: Mapping[str, Calibration]  # by band configuration
-    foregrounds: Mapping[Foreground, ComplexArray]  # B modes [channel, lm]
-    data: Record  # the fit to the observed maps, if there are any
-    data_summary: Record
 
     @classmethod
     def calibrated(cls, plan: SmicaPlan, draws: FloatArray) -> Self:
         calibrations = {
             name: Calibration.from_draws(draws, plan.survey, used) for name, used in plan.bands.items()
         }
-        study = cls(plan, calibrations, plan.fixed_modes, {}, {})
-        return study._with_data() if plan.run.observed else study
+        return cls(plan, calibrations)
 
     def realize(self, indices: Sequence[int], batch: int = 1) -> list[Record]:
         """Simulate some skies, and fit each in every cell. `batch` is the most that come at once."""
         fits = [fit for index in indices for fit in self._begin(index)]
-        finish_cells(
-            fits, self.plan, batch, {name: each.noise_modes for name, each in self.calibrations.items()}
-        )
-        return [
-            {
-                f"cells/{fit.cell.name}/{name}": value
-                for fit in fits
-                if fit.index == index
-                for name, value in fit.record.items()
-            }
-            for index in indices
-        ]
+        chi2_modes = {name: each.noise_modes for name, each in self.calibrations.items()}
+        return finish_cells(fits, self.plan, batch, chi2_modes)
 
     def _begin(self, index: int) -> Iterator[CellFit]:
         """Simulate one sky, and find its peak in every cell. No alm but the residual's outlive this."""
@@ -85,7 +69,7 @@ class Study:
         simulated = dict(zip(plan.run.cmb.r, simulated_b_modes(plan, index, cmb), strict=True))
         inputs = {r: survey.true_b_modes(cmb.at(r)[1]) for r in simulated}
         for cell in plan.cells:
-            alm = (simulated[cell.r] + self.foregrounds[cell.sky])[plan.bands[cell.bands]]
+            alm = (simulated[cell.r] + plan.fixed_modes[cell.sky])[plan.bands[cell.bands]]
             covariance, streams = survey.band_powers(alm), plan.streams.branch("study", index, cell.name)
             fit = CellFit(index, cell, {"covariance": covariance})
             with recording_failure(fit):
@@ -99,30 +83,8 @@ class Study:
         self, bands: str, covariance: FloatArray, choice: ModelChoice
     ) -> tuple[smica.BandPowers, int]:
         """What a model is fitted to, and its number of components."""
-        run, survey, calibration = self.plan.run, self.plan.survey, self.calibrations[bands]
+        calibration = self.calibrations[bands]
         powers = calibration.band_powers(covariance)
-        if run.cmb.a_lens_sigma:
-            powers = replace(powers, lensing_error=calibration.lensing * run.cmb.a_lens_sigma / run.cmb.a_lens)
-        n_fg = count_components(powers, null=calibration.null) if choice.n_fg == "auto" else choice.n_fg
-        if run.fit.mode_count == "paper":
-            return replace(powers, modes=np.diff(np.square(survey.edges)) * survey.sky_fraction), n_fg
-        return replace(
-            powers, modes=calibration.modes_of(smica.best_fit(powers, model=choice.model, n_fg=n_fg))
-        ), n_fg
-
-    def _with_data(self) -> Self:
-        """Fit the observed maps, and simulate from here on with the foregrounds that the fit finds."""
-        plan, survey, choices = self.plan, self.plan.survey, self.plan.run.fit.choices
-        ((bands, calibration),), ((sky, alm),) = self.calibrations.items(), plan.fixed_modes.items()
-        covariance = survey.band_powers(alm)
-        powers, n_fg = self.band_powers(bands, covariance, choices[0])
-        best, fit = fit_record(
-            powers, choices[0], n_fg, plan.run.fit, plan.streams.branch("data"), calibration.noise_modes
-        )
-        fit["cmb"] = survey.grid.embed(survey.unwindowed(survey.combine(alm, best.cmb_weights)))
-        return replace(
-            self,
-            foregrounds={sky: survey.combine(alm, best.foreground_filter)},
-            data=data_record(best, fit, survey.band_power_windows(), calibration.leakage),
-            data_summary=data_summary(fit, choices, partial(self.band_powers, bands, covariance)),
+        return fit_inputs(
+            self.plan, powers, choice, calibration.lensing, calibration.null, calibration.modes_of
         )

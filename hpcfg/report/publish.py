@@ -12,13 +12,15 @@ from hpcfg.files.maps import write_map
 from hpcfg.files.quantities import quantity_at
 from hpcfg.files.results import open_results, read_json, read_text
 from hpcfg.report.biposh import biposh_page
+from hpcfg.report.chains import write_chains
 from hpcfg.report.smica import smica_page
 
 PAGES = {"smica": smica_page, "biposh": biposh_page}
+REVEALING = ("maps/data_*.fits", "sacc/cells_*.fits", "chains/data[._]*")  # left by a launch that showed r
 
 
 def publish(folder: Path) -> str:
-    """Write summary.json, run.toml, maps/, sacc/ and report.html. Returns the verdict, for the terminal."""
+    """Write summary.json, run.toml, maps/, sacc/, chains/ and report.html. Returns the verdict."""
     with open_results(folder) as results:
         summary, run = read_json(results, "summary"), read_text(results, "run")
         _write_text(folder / "summary.json", read_text(results, "summary") + "\n")
@@ -28,6 +30,10 @@ def publish(folder: Path) -> str:
             from hpcfg.report.sacc_export import write_sacc
 
             write_sacc(folder / "sacc", results)
+            write_chains(folder / "chains", results)
+        elif summary.get("data", {}).get("blinded"):
+            for path in [path for pattern in REVEALING for path in folder.glob(pattern)]:
+                path.unlink()
         page = PAGES[summary["campaign"]](results, summary)
         source = files("hpcfg.report").joinpath("page.html").read_text(encoding="utf-8")
         template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)

@@ -9,8 +9,9 @@ import numpy as np
 from hpcfg.report import smica_figures as figures
 from hpcfg.report.page import Page, Picture, Table, number
 from hpcfg.report.sky_plots import Panel, sky_figure
+from hpcfg.report.smica_checks import Summary, check_tables
 from hpcfg.report.smica_figures import MILLI
-from hpcfg.report.smica_verdict import Summary, model_label, verdict
+from hpcfg.report.smica_verdict import model_label, verdict
 
 MOST_PANELS = 4
 
@@ -18,16 +19,16 @@ MOST_PANELS = 4
 def smica_page(results: h5py.File, summary: Summary) -> Page:
     cells, tables, pictures = summary["cells"], [], []
     if data := summary.get("data"):
-        rows = [
-            {
-                "model": model_label(each),
-                "MAP r": number(each["r_map"]),
-                "Fisher σ": number(each["sigma_fisher"], ".2g"),
-            }
-            for each in data["models"]
-        ]
+        rows = [{"model": model_label(each), **_peak(each)} for each in data["models"]]
         tables.append(Table(rows, "The data under each foreground model, with its number of components."))
+        tables += check_tables(data)
+    if data and not data.get("blinded"):
         pictures.append(Picture(figures.data_posterior(results, data), "The posterior of r from the data."))
+    if data and data.get("checks"):
+        caption = "The shift of r with each channel and each bin left out, in units of what chance gives."
+        pictures.append(Picture(figures.stability(data), caption))
+        caption = "Each channel's EB correlation. Bands hold 68% of the simulations."
+        pictures.append(Picture(figures.eb_correlations(results, summary), caption))
     if "data/cmb" in results:
         cleaned = sky_figure(
             [Panel(results["data/cmb"][()], "cleaned B [μK]", "signed")], summary["coordinates"]
@@ -56,10 +57,11 @@ def _study_pictures(results: h5py.File, summary: Summary) -> Iterator[Picture]:
     yield Picture(
         figures.noise_curves(results, bands), "Calibrated noise with the beams removed, beside the CMB."
     )
-    example = zip(results["example/b_maps"], results["example/frequencies"], strict=True)
-    panels = [Panel(values, f"B at {frequency:g} GHz [μK]", "signed") for values, frequency in example]
-    source = "The observed B maps" if "data" in summary else f"One realization of {cells[-1]['name']}"
-    yield Picture(sky_figure(panels, frame, columns=3), f"{source}, within the fitted multipoles.")
+    if "example" in results:
+        example = zip(results["example/b_maps"], results["example/frequencies"], strict=True)
+        panels = [Panel(values, f"B at {frequency:g} GHz [μK]", "signed") for values, frequency in example]
+        source = "The observed B maps" if "data" in summary else f"One realization of {cells[-1]['name']}"
+        yield Picture(sky_figure(panels, frame, columns=3), f"{source}, within the fitted multipoles.")
 
     # The rest show the first band configuration at the first r: each sky, then each model on the last sky.
     first = _like(cells, cells[0], "bands", "r_true", "sky_seed")
@@ -80,6 +82,12 @@ def _study_pictures(results: h5py.File, summary: Summary) -> Iterator[Picture]:
         ]
         caption = f"{cell['name']}: mean and variance of the cleaned CMB B map minus the input one."
         yield Picture(sky_figure(panels, frame), caption)
+
+
+def _peak(model: Summary) -> dict[str, str]:
+    if model["r_map"] is None:
+        return {"shift from the first [σ]": number(model["shift_sigmas"], "+.1f")}
+    return {"MAP r": number(model["r_map"]), "Fisher σ": number(model["sigma_fisher"], ".2g")}
 
 
 def _like(cells: list[Summary], example: Summary, *keys: str) -> list[Summary]:

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hpcfg.arrays import FloatArray
-from hpcfg.report.smica_verdict import Summary, model_label
+from hpcfg.report.smica_checks import Summary
+from hpcfg.report.smica_verdict import model_label
 
 MILLI = 1e3
 D_ELL = "D_ℓ [μK²]"
@@ -52,6 +53,34 @@ def data_posterior(results: h5py.File, data: Summary) -> Figure:
     return _with_legend(figure)
 
 
+def stability(data: Summary) -> Figure:
+    rows = [row for row in data["checks"]["stability"] if row["sigmas"] is not None]
+    figure, ((axes,),) = _panels(1, 1)
+    colours = ["C3" if row["flagged"] else "C0" for row in rows]
+    axes.axhspan(-1, 1, color="0.9")
+    axes.scatter([row["name"] for row in rows], [row["sigmas"] for row in rows], c=colours)
+    axes.tick_params(axis="x", labelrotation=45)
+    axes.set(
+        xlabel="left out",
+        ylabel="shift of r [σ]",
+        ylim=1.1 * np.abs([3, *axes.get_ylim()]).max() * np.r_[-1, 1],
+    )
+    return figure
+
+
+def eb_correlations(results: h5py.File, summary: Summary) -> Figure:
+    (ell, _), names = _bins(results), [row["name"] for row in summary["data"]["depths"]]
+    simulated = results["cells"][summary["cells"][0]["name"]]["eb_correlation"][: summary["realizations"]]
+    figure, grid = _panels(-(-len(names) // 3), 3, height=2.2, sharey=True)
+    for channel, (axes, name) in enumerate(zip(grid.flat, names, strict=False)):
+        _band(axes, ell, simulated[..., channel], color="0.5", label="simulations")
+        axes.plot(ell, results["checks/eb_correlation"][:, channel], "oC3", label="data")
+        axes.set(title=name, xlabel="ℓ", ylabel="EB / √(EE BB)" * (channel % 3 == 0))
+    for axes in grid.flat[len(names) :]:
+        axes.remove()
+    return _with_legend(figure)
+
+
 def noise_curves(results: h5py.File, bands: list[str]) -> Figure:
     (ell, to_dl), (figure, (row,)) = _bins(results), _panels(1, len(bands), height=3.8)
     for axes, name in zip(row, bands, strict=True):
@@ -59,6 +88,7 @@ def noise_curves(results: h5py.File, bands: list[str]) -> Figure:
         for frequency, noise in zip(calibration["frequencies"], calibration["noise"][()].T, strict=True):
             axes.plot(ell, to_dl * noise, label=f"{frequency:g} GHz")
         axes.plot(ell, to_dl * calibration["lensing"], "k", label="lensing left")
+        axes.plot(ell, to_dl * calibration["leakage"], "k:", label="E-to-B leakage")
         axes.plot(ell, to_dl * REFERENCE_R * calibration["tensor"], "k--", label=f"r = {REFERENCE_R:g}")
         axes.set(title=f"{name} bands", xlabel="ℓ", ylabel=D_ELL, yscale="log")
         axes.legend(frameon=False, fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
@@ -72,9 +102,8 @@ def eigenvalues(results: h5py.File, cells: list[Summary], realizations: int) -> 
         covariance = results["cells"][cell["name"]]["covariance"][:realizations].mean(axis=0)
         calibration = {key: values[()] for key, values in results["calibration"][cell["bands"]].items()}
         floor = (calibration["lensing"] + calibration["leakage"])[:, None, None]
-        whiten = np.linalg.inv(
-            np.linalg.cholesky(floor + calibration["noise"][:, None] * np.eye(covariance.shape[1]))
-        )
+        noise = calibration.get("noise_covariance", calibration["noise"][:, None] * np.eye(covariance.shape[1]))
+        whiten = np.linalg.inv(np.linalg.cholesky(floor + noise))
         for rank, values in enumerate(np.linalg.eigvalsh(whiten @ covariance @ whiten.mT).T[::-1][:5], 1):
             axes.plot(ell, values, marker=".", label=f"eigenvalue {rank}")
         axes.axhline(1, color="0.5", linewidth=1)
@@ -127,7 +156,7 @@ def residuals(results: h5py.File, cells: list[Summary], realizations: int) -> Fi
 
 
 def _band(axes: Axes, x: FloatArray, samples: FloatArray, *, color: str, label: str) -> None:
-    low, median, high = np.quantile(samples, [0.16, 0.5, 0.84], axis=0)
+    low, median, high = np.nanquantile(samples, [0.16, 0.5, 0.84], axis=0)
     axes.plot(x, median, color=color, marker=".", label=label)
     axes.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0)
 

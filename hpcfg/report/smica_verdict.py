@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-Summary = dict[str, Any]
+from hpcfg.report.smica_checks import Summary, check_verdict
 
 ALARM_SIGMA = 3
 NEAR_FLOOR = 2  # in sigmas
@@ -18,7 +18,10 @@ FEW_CELLS = 4  # up to here, each cell gets a sentence
 
 
 def verdict(summary: Summary) -> list[str]:
-    sentences = _data_verdict(summary["data"]) if "data" in summary else []
+    sentences = []
+    if data := summary.get("data"):
+        headline, *rest = _blinded_verdict(data) if data.get("blinded") else _data_verdict(data)
+        sentences = [headline, *check_verdict(summary), *rest, *_fit_verdict(data)]
     fits = summary["cells"] + ([summary["data"]] if "data" in summary else [])
     if any(fit["model"] == "hybrid" and fit["moments"] < min(fit["n_fg"], 2) for fit in fits):
         sentences.append(
@@ -58,10 +61,6 @@ def _data_verdict(data: Summary) -> list[str]:
     sentences = [
         f"The data give r = {data['r']:.3g} ± {data['sigma']:.2g} with the {data['model']} model. {limit}"
     ]
-    if not data["converged"]:
-        sentences.append(
-            "The fit did NOT converge even when extended: do not quote it. Raise fit.draws or lower fit.n_fg."
-        )
     if data["r_map"] - data["r_floor"] < data["sigma"]:
         sentences.append("The CMB's power cannot be negative, which LIFTS that mean: quote the upper limit.")
     low, high = data["profile_68"]
@@ -77,6 +76,23 @@ def _data_verdict(data: Summary) -> list[str]:
         )
     else:
         sentences.append(f"The foreground models agree within their errors: r peaks at {peaks}.")
+    return sentences
+
+
+def _blinded_verdict(data: Summary) -> list[str]:
+    apart = any(abs(each["shift_sigmas"]) > MODEL_SHIFT for each in data["models"])
+    return [
+        "r is BLINDED. To see it, run again on this folder with output.blinded = false; nothing is refitted.",
+        "r DEPENDS on the foreground model." if apart else "The foreground models agree within their errors.",
+    ]
+
+
+def _fit_verdict(data: Summary) -> list[str]:
+    sentences = []
+    if not data["converged"]:
+        sentences.append(
+            "The fit did NOT converge even when extended: do not quote it. Raise fit.draws or lower fit.n_fg."
+        )
     if (p_value := data["chi2_p_value"]) is not None:
         quality = "poor: check the noise, beams and units" if p_value < POOR_FIT_P else "not rejected"
         sentences.append(

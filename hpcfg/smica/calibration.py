@@ -52,15 +52,12 @@ class Calibration:
         power = np.einsum("qii->qi", draws.mean(axis=0))
         # A band power of two Gaussian fields has the variance (C_ii C_jj + C_ij^2) / modes.
         expected = power[:, :, None] * power[:, None] * (1 + np.eye(power.shape[1]))
-        scatter = (draws - draws.mean(axis=0)) / np.sqrt(np.where(expected > 0, expected, np.inf))
         noise, signal = np.zeros((2, *power.shape))
         noise[:, channels] = 1 / power[:, channels]
         signal[:, [TENSOR, LENSING]] = power[:, [TENSOR, LENSING]] > 0
         noise, signal = (weights / weights.sum(axis=1, keepdims=True) for weights in (noise, signal))
-        variances = []  # the covariance between bins of each kind of product, which is 1 / modes within one
-        for a, b in [(signal, signal), (signal, noise), (noise, noise)]:
-            weighted = scatter * np.sqrt(a[:, :, None] * b[:, None])
-            variances.append(np.einsum("npij,nqij->pq", weighted, weighted) / (len(draws) - 1))
+        pairs = [(signal, signal), (signal, noise), (noise, noise)]
+        variances = [relative_covariance(draws, expected, a, b) for a, b in pairs]
         observed = np.eye(power.shape[1])[channels]
         observed[:, [LENSING, LEAKAGE]] = 1
         return cls(
@@ -70,7 +67,7 @@ class Calibration:
             tensor=power[:, TENSOR],
             lensing=power[:, LENSING],
             leakage=power[:, LEAKAGE],
-            mode_counts=np.array([_independent_modes(each, survey.coupled_bins) for each in variances]),
+            mode_counts=np.array([independent_modes(each, survey.coupled_bins) for each in variances]),
             noise_modes=1 / np.diag(variances[2]),
         )
 
@@ -98,7 +95,17 @@ class Calibration:
         return 1 / np.sum(variance_shares / self.mode_counts, axis=0)
 
 
-def _independent_modes(covariance: FloatArray, coupled: BoolArray) -> FloatArray:
+def relative_covariance(draws: FloatArray, expected: FloatArray, a: FloatArray, b: FloatArray) -> FloatArray:
+    """The covariance [bin, bin] of one kind of product, which is 1 / modes within a bin.
+
+    `expected` is each band power's variance for one mode. `a` and `b` [bin, field] weight the two factors.
+    """
+    scatter = (draws - draws.mean(axis=0)) / np.sqrt(np.where(expected > 0, expected, np.inf))
+    weighted = scatter * np.sqrt(a[:, :, None] * b[:, None])
+    return np.einsum("npij,nqij->pq", weighted, weighted) / (len(draws) - 1)
+
+
+def independent_modes(covariance: FloatArray, coupled: BoolArray) -> FloatArray:
     """The likelihood takes bins for independent, so the modes that neighbours share must count only once."""
     variance = np.diag(covariance)
     correlation = covariance / np.sqrt(np.outer(variance, variance))

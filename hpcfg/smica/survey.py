@@ -1,6 +1,6 @@
 """From a survey's Q/U maps to B modes, and simulations of those maps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -32,7 +32,9 @@ class Survey:
 
     channels: tuple[Channel, ...]
     responses: FloatArray  # [channel, ell]: everything that smooths the sky in that channel's map
+    transfers: FloatArray  # [channel, ell]: the amplitude that filtering leaves of sky and noise alike
     hits: FloatArray
+    own_hits: Mapping[int, FloatArray]  # of the channels that have other hits than the patch
     separation: TemplateCleaning | PureB
     edges: tuple[int, ...]
 
@@ -48,23 +50,28 @@ class Survey:
         method: Method,
         spectra: Spectra,
         streams: Streams,
+        transfers: FloatArray | None = None,
+        own_hits: Mapping[int, FloatArray] | None = None,
     ) -> Self:
-        """`hits` and `window` are full maps. `smoothing` [..., ell] is what the maps have besides their beams.
+        """Hits and `window` are full maps. `smoothing` [..., ell] is all that maps have but Gaussian beams.
 
         The slope of the leakage template is fitted here, once, on skies of E modes alone.
         """
         lmax = smoothing.shape[-1] - 1
         responses = smoothing * [gaussian_beam(channel.fwhm_arcmin, lmax) for channel in channels]
+        transfers = np.ones_like(responses) if transfers is None else transfers
         separation: TemplateCleaning | PureB
         if method == "pure":
             separation = PureB.under(window)
         else:
             cleaning = TemplateCleaning.under(window, _band_limit(edges, lmax).size - 1)
-            e_power = spectra.scalar[0] * responses[deepest(channels)] ** 2
+            e_power = spectra.scalar[0] * (responses * transfers)[deepest(channels)] ** 2
             rng = streams.generator("slope")
             e_modes = (draw_alm(rng, e_power[None]) for _ in range(SLOPE_SKIES))
             separation = cleaning.fitted_to(cleaning.grid.synthesize(e, spin=2) for e in e_modes)
-        return cls(tuple(channels), responses, separation.grid.crop(hits), separation, tuple(edges))
+        crop = separation.grid.crop
+        own = {channel: crop(each) for channel, each in (own_hits or {}).items()}
+        return cls(tuple(channels), responses, transfers, crop(hits), own, separation, tuple(edges))
 
     @property
     def grid(self) -> HealpixGrid:
@@ -108,27 +115,49 @@ class Survey:
         alm = self.grid.analyze(self.separation.window[None], self.lmax)
         return (2 * np.arange(self.lmax + 1) + 1) * binned_covariance(alm, range(self.lmax + 2))[:, 0, 0]
 
+    def crop(self, qu: FloatArray) -> FloatArray:
+        """Full maps on the grid, with zeros for whatever they hold outside the window."""
+        return np.where(self.hits > 0, self.grid.crop(qu), 0)
+
     def observe(self, alm: ComplexArray, channel: int) -> FloatArray:
         """The noise-free map of the sky `alm` [(E, B), lm]."""
-        return self.grid.synthesize(filter_alm(alm, self.responses[channel]), spin=2)
+        return self.grid.synthesize(filter_alm(alm, self.responses[channel] * self.transfers[channel]), spin=2)
 
     def draw_noise(self, streams: Streams, channel: int) -> FloatArray:
         """A channel draws the same noise whichever other frequencies are simulated with it."""
         frequencies = [float(each.frequency_ghz) for each in self.channels[: channel + 1]]
         rng = streams.generator("noise", frequencies[-1], frequencies.count(frequencies[-1]))
         spectrum = noise_spectrum(self.channels[channel], self.band_limit.size - 1)
-        return draw_scan_noise(rng, spectrum, self.hits, self.grid)
+        filtered = spectrum * self.transfers[channel, : spectrum.size] ** 2
+        return draw_scan_noise(rng, filtered, self.own_hits.get(channel, self.hits), self.grid)
 
     def b_modes(self, qu: FloatArray, channel: int) -> ComplexArray:
         """The alm of window x B with the channel's response removed, up to `lmax`."""
-        response = np.maximum(self.responses[channel, : self.band_limit.size], 1e-30)
         if isinstance(self.separation, PureB):
-            return filter_alm(self.separation(qu, self.lmax), 1 / response)
+            return filter_alm(self.separation(qu, self.lmax), 1 / self._removed(channel))
+        before, after = self._deconvolution(channel)
+        return filter_alm(self.separation(qu, self.lmax, response=before), after)
+
+    def e_and_b_modes(self, qu: FloatArray, channel: int) -> ComplexArray:
+        """The same for E and for B, as [2, lm]. What B leaks into E is too faint to need cleaning."""
+        (before, after), window = self._deconvolution(channel), self.separation.window
+        e = self.grid.analyze(np.where(window > 0, qu, 0), before.size - 1, spin=2, e_only=True)
+        windowed = self.grid.analyze(window * self.grid.synthesize(filter_alm(e, before)), self.lmax)[0]
+        return np.array([filter_alm(windowed, after), self.b_modes(qu, channel)])
+
+    def _removed(self, channel: int) -> FloatArray:
+        """The response [ell] to divide by. Outside the bins, what filtering took is not brought back."""
+        transfer = self.transfers[channel]
+        restored = np.maximum(transfer, transfer[self.edges[0] : self.edges[-1]].min())
+        return np.maximum(self.responses[channel] * restored, 1e-30)[: self.band_limit.size]
+
+    def _deconvolution(self, channel: int) -> tuple[FloatArray, FloatArray]:
+        """The filters [ell] before the window and after it."""
         # The beam comes off before the window goes on. In the other order each channel sees a slightly
         # different foreground, and a very bright one leaves what looks like another component.
+        response = self._removed(channel)
         before = 1 / np.hypot(response, FAINT_BEAM)
-        alm = self.separation(qu, self.lmax, response=before * self.band_limit)
-        return filter_alm(alm, 1 / (before * response))
+        return before * self.band_limit, 1 / (before * response)
 
     def true_b_modes(self, b: ComplexArray) -> ComplexArray:
         """The alm of the window times the full-sky B modes `b`."""
@@ -151,6 +180,14 @@ class Survey:
         per_ell = np.zeros((self.lmax + 1, *weights.shape[1:]))
         per_ell[self.edges[0] :] = np.repeat(weights, np.diff(self.edges), axis=0)
         return np.einsum("l...f,fl->...l", per_ell[multipoles(self.lmax)], alm)
+
+    def mix(self, alm: ComplexArray, matrices: FloatArray) -> ComplexArray:
+        """`alm` [..., channel, lm] times each bin's matrix [bin, channel, channel]; zero outside the bins."""
+        ell, mixed = multipoles(self.lmax), np.zeros_like(alm)
+        for matrix, (low, high) in zip(matrices, pairwise(self.edges), strict=True):
+            inside = (low <= ell) & (ell < high)
+            mixed[..., inside] = matrix @ alm[..., inside]
+        return mixed
 
 
 def _band_limit(edges: Sequence[int], resolved: int) -> FloatArray:

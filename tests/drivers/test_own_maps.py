@@ -106,7 +106,8 @@ def test_inputs_that_cannot_give_a_right_answer_are_refused(tmp_path, overrides,
 @pytest.mark.slow
 def test_an_exported_realization_gives_the_r_that_it_gave_in_the_study(tmp_path):
     study, name = tmp_path / "study", "low_non-split_r0.02"
-    run_tiny("smica", study, "realizations=2", "output.observed_maps=[1]")
+    # Studies and observed maps calibrate their mode counts differently, which would reweight the bins.
+    run_tiny("smica", study, "realizations=2", "output.observed_maps=[1]", "fit.mode_count=paper")
     launch(
         "hpcfg",
         "smica",

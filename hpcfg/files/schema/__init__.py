@@ -3,7 +3,6 @@
 from hpcfg.files.schema.biposh import BiposhRun
 from hpcfg.files.schema.common import MapDefaults, MapFile, Run
 from hpcfg.files.schema.smica import (
-    ChannelTable,
     Fit,
     ModelChoice,
     Output,
@@ -11,6 +10,7 @@ from hpcfg.files.schema.smica import (
     PublishedBandPowers,
     SmicaRun,
 )
+from hpcfg.files.schema.smica_channel import ChannelTable
 
 __all__ = [
     "SCHEMAS",

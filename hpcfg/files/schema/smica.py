@@ -1,6 +1,7 @@
 """The keys of a SMICA run file."""
 
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -16,8 +17,6 @@ from hpcfg.files.schema.common import (
     Count,
     Distinct,
     FilePath,
-    Frequency,
-    Fwhm,
     MapFile,
     Multipole,
     OneOrMore,
@@ -27,7 +26,10 @@ from hpcfg.files.schema.common import (
     Taper,
     as_list,
 )
+from hpcfg.files.schema.smica_channel import ChannelTable, PriorWidth
 from hpcfg.names import DEFAULT_MODEL, FEWEST_DRAWS, Bands, ModelName
+
+FEWEST_CALIBRATIONS = 10
 
 
 class Patch(Section):
@@ -39,6 +41,8 @@ class Patch(Section):
     field_of_view_deg: Annotated[float, Field(gt=0, le=180)] = 29
     scan_deg: tuple[Annotated[float, Field(gt=0, le=360)], Annotated[float, Field(ge=0, le=180)]] = (90, 5)
     apodize_deg: Taper = 3
+    mask: MapFile | None = None
+    mask_apodize_deg: Taper = 1
 
     @model_validator(mode="after")
     def _scan_stops_at_the_pole(self) -> Self:
@@ -63,21 +67,8 @@ class Instrument(Section):
     bands: Annotated[list[Bands], OneOrMore, Distinct]
 
 
-class ChannelTable(Section):
-    frequency_ghz: Frequency
-    fwhm_arcmin: Fwhm
-    depth_uk_arcmin: PositiveFloat
-    ell_knee: NonNegativeFloat = 0
-    alpha_knee: Annotated[float, Field(ge=0, le=10)] = 0
-    bandpass: FilePath | None = None
-    map: MapFile | None = None
-    foreground: MapFile | None = None
-
-    @model_validator(mode="after")
-    def _knee_has_a_slope(self) -> Self:
-        if self.ell_knee and not self.alpha_knee:
-            raise ValueError("ell_knee needs a slope; set alpha_knee")
-        return self
+class Simulations(Section):
+    tensor_r: PositiveFloat
 
 
 class ModelChoice(NamedTuple):
@@ -91,6 +82,7 @@ class Fit(Section):
     mode_count: Literal["calibrated", "paper"] = "calibrated"
     model: Annotated[list[ModelName], OneOrMore, Distinct] = [DEFAULT_MODEL]
     n_fg: Annotated[list[ComponentCount], OneOrMore, Distinct] = [2]
+    depth_sigma: PriorWidth = 0.1
     chains: Annotated[int, Field(ge=2, le=64)] = 4
     warmup: Annotated[int, Field(ge=20, le=100_000)] = 200
     draws: Annotated[int, Field(ge=20, le=100_000)] = 1000
@@ -123,6 +115,7 @@ class Fit(Section):
 
 class Output(Section):
     observed_maps: Annotated[list[Annotated[int, Field(ge=0)]], OneOrMore] = []
+    blinded: bool = False
 
 
 class Skip(Section):
@@ -146,23 +139,36 @@ class PublishedBandPowers(Section):
 class SmicaRun(Run):
     FREE_KEYS = (*Run.FREE_KEYS, "output")
 
-    calibration_realizations: Annotated[Count, Field(ge=10)] = 400
+    calibration_realizations: Annotated[Count, Field(ge=FEWEST_CALIBRATIONS)] = 400
     patch: Patch | None = None
     band_powers: PublishedBandPowers | None = None
     cmb: Cmb = Cmb()
     instrument: Instrument | None = None
     fit: Fit = Fit()
     output: Output = Output()
+    simulations: Simulations | None = None
     skip: list[Skip] = []
     channel: Annotated[list[ChannelTable], Field(max_length=64)] = []
 
     @property
     def observed(self) -> list[MapFile]:
-        return [channel.map for channel in self.channel if channel.map]
+        return [file for channel in self.channel for file in channel.observed]
 
     @property
     def foregrounds(self) -> list[MapFile]:
         return [channel.foreground for channel in self.channel if channel.foreground]
+
+    def simulated(self) -> dict[str, list[tuple[Path, ...]]]:
+        """The files [simulation][split] of each pattern, by its key."""
+        return {
+            f"channel.{at}.simulations.{kind}": files
+            for at, channel in enumerate(self.channel)
+            for kind, files in channel.simulated().items()
+        }
+
+    def pattern_files(self) -> dict[str, list[Path]]:
+        used = max(self.realizations, self.calibration_realizations)
+        return {key: list(chain(*files[:used])) for key, files in self.simulated().items()}
 
     @model_validator(mode="after")
     def _one_instrument_and_one_sky(self) -> Self:
@@ -172,15 +178,40 @@ class SmicaRun(Run):
                     "band_powers brings its own channels and sky; remove the tables that describe maps"
                 )
             return self
-        if self.patch is None:
+        if self.patch is None and not (self.channel and all(channel.hits for channel in self.channel)):
             raise ValueError("patch is missing; add a [patch] table with hits, or with a scan")
         if bool(self.channel) == bool(self.instrument):
             raise ValueError("give either [[channel]] tables or instrument.bands")
-        given = [files for files in (self.observed, self.foregrounds) if files]
-        if len(given) + bool(self.sky) != 1 or any(len(files) < len(self.channel) for files in given):
-            raise ValueError("give one sky: map in every channel, foreground in every channel, or sky.name")
+        counts = sum(bool(channel.observed) for channel in self.channel), len(self.foregrounds)
+        given = [count for count in counts if count]
+        if len(given) + bool(self.sky) != 1 or any(count < len(self.channel) for count in given):
+            raise ValueError(
+                "give one sky: map or splits in every channel, foreground in every channel, or sky.name"
+            )
         if self.observed and (self.output.observed_maps or self.skip):
             raise ValueError("output.observed_maps and skip are for simulation studies; remove them")
         if max(self.output.observed_maps, default=0) >= self.realizations:
             raise ValueError("output.observed_maps counts from 0; keep it under realizations")
+        return self
+
+    @model_validator(mode="after")
+    def _data_to_blind(self) -> Self:
+        if self.output.blinded and not (self.observed or self.band_powers):
+            raise ValueError("a simulation study has no r to hide; remove output.blinded")
+        return self
+
+    @model_validator(mode="after")
+    def _simulations_suit_the_maps(self) -> Self:
+        kinds = {frozenset(kind for kind, pattern in each.simulations if pattern) for each in self.channel}
+        if len(kinds) > 1:
+            raise ValueError("give the same kinds of simulations in every channel")
+        given = set().union(*kinds)
+        if given and not self.observed:
+            raise ValueError("simulations calibrate observed maps; give map or splits, or remove them")
+        if ("tensor" in given) != bool(self.simulations):
+            raise ValueError("simulations.tensor_r is the r of the channels' tensor simulations; give both")
+        for key in {"realizations", "calibration_realizations"} - self.model_fields_set if given else ():
+            # Left to their defaults, the counts go no further than the files.
+            present = max(min(map(len, self.simulated().values())), FEWEST_CALIBRATIONS)
+            object.__setattr__(self, key, min(getattr(self, key), present))
         return self

@@ -1,0 +1,48 @@
+"""The channels of a SMICA run, with their measured responses."""
+
+import numpy as np
+
+from hpcfg.arrays import FloatArray
+from hpcfg.errors import InputError
+from hpcfg.files.bandpass import read_bandpass
+from hpcfg.files.responses import read_beam, read_transfer
+from hpcfg.files.schema import ChannelTable, SmicaRun
+from hpcfg.sky.instrument import CMB_S4, Channel
+
+
+def instrument_of(run: SmicaRun) -> tuple[list[Channel], dict[str, list[int]]]:
+    """Every channel, and those of each band configuration."""
+    if run.instrument is None:
+        channels = [_channel(table) for table in run.channel]
+        return channels, {"custom": list(range(len(channels)))}
+    channels = list(dict.fromkeys(channel for name in run.instrument.bands for channel in CMB_S4[name]))
+    return channels, {
+        name: [channels.index(channel) for channel in CMB_S4[name]] for name in run.instrument.bands
+    }
+
+
+def tabulated_responses(run: SmicaRun, channels: int, lmax: int) -> tuple[FloatArray, FloatArray]:
+    """The beams and the transfer functions [channel, ell], in amplitude; 1 where there is no table."""
+    beams, transfers = np.ones((2, channels, lmax + 1))
+    for index, table in enumerate(run.channel):
+        if table.beam:
+            beams[index] = read_beam(table.beam, run.fit.bin_edges, lmax)
+        if table.transfer:
+            transfers[index] = read_transfer(table.transfer, run.fit.bin_edges, lmax)
+    return beams, transfers
+
+
+def channel_names(run: SmicaRun) -> list[str]:
+    names = [f"{table.frequency_ghz:g} GHz" for table in run.channel]
+    return [f"{name} (channel {at})" if names.count(name) > 1 else name for at, name in enumerate(names)]
+
+
+def _channel(table: ChannelTable) -> Channel:
+    bandpass = read_bandpass(table.bandpass) if table.bandpass else None
+    if bandpass and abs(bandpass.centre_ghz / table.frequency_ghz - 1) > 0.2:
+        raise InputError(
+            f"{table.bandpass} is centred on {bandpass.centre_ghz:.4g} GHz, but its channel on "
+            f"{table.frequency_ghz:g}; correct one of them"
+        )
+    noise = table.depth_uk_arcmin, table.ell_knee, table.alpha_knee
+    return Channel(table.frequency_ghz, table.fwhm_arcmin or 0, *noise, bandpass)
