@@ -1,7 +1,7 @@
 """How each input file is understood, for --dry-run."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ def _step(table: Any, name: str) -> Any:
     return table[int(name)] if name.isdigit() else getattr(table, name)
 
 
+@cache
 def _map_note(source: MapFile, defaults: MapDefaults) -> str:
     with open_table(source.file, source.ordering) as table:
         chosen = [

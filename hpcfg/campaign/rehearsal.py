@@ -70,8 +70,6 @@ class _Sampling(Job[Any]):
 
     def prepare(self, plan: Callable[[Any], T]) -> T:
         prepared, self.ledger = plan(self.run), self.samples
-        for note in input_notes(self.run):
-            say(note)
         say("The inputs are good. Timing a few tasks.")
         return prepared
 
@@ -104,7 +102,10 @@ def rehearse(job: Job[Any], driver: Driver) -> None:
         sampling = _Sampling(job, Path(scratch))
         with suppress(_Enough):
             driver(sampling)
-    estimates, threads = sampling.estimates, job.share.threads
+    # The notes read files in full that the cache would spare the run, so the memory is taken first.
+    estimates, threads, memory = sampling.estimates, job.share.threads, peak_memory_gb()
+    for note in input_notes(job.run):
+        say(note)
     rows = [
         [each.stage, f"{each.tasks}", f"{each.missing}", f"{each.seconds:.3g}", f"{each.size / 1e6:.3g}"]
         for each in estimates
@@ -114,5 +115,5 @@ def rehearse(job: Job[Any], driver: Driver) -> None:
     minutes = sum(each.missing * each.seconds for each in estimates) / 60
     megabytes = sum(each.tasks * each.size for each in estimates) / 1e6
     say(f"Work: {minutes:.3g} minutes of tasks on one rank of {threads} thread(s), before the reduction")
-    say(f"Memory: {peak_memory_gb():.2f} GB on the rank that reads the inputs, before the reduction")
+    say(f"Memory: {memory:.2f} GB on the rank that reads the inputs, before the reduction")
     say(f"Disk: {megabytes:.3g} MB for results.h5 without its maps, and twice that while it is written")
