@@ -12,6 +12,30 @@ from support import BIN
 
 from hpcfg.files.ledger import Ledger
 
+# On one rank, at the start of one phase, notes the time and fails.
+FAILING = """
+import os, signal, sys, time
+from hpcfg.campaign import job
+from hpcfg.parallel import writer
+from hpcfg_drivers.cli import main
+
+rank, phase, failure = (sys.argv.pop(1) for _ in range(3))
+
+def before(function, name_of):
+    def failing(*arguments, **options):
+        if os.environ["PMI_RANK"] == rank and name_of(arguments) == phase:
+            with open("failed", "w") as file:
+                file.write(str(time.time()))
+            exec(failure)
+        return function(*arguments, **options)
+    return failing
+
+job.bind = before(job.bind, lambda _: "start")
+job.Job._enter = before(job.Job._enter, lambda arguments: arguments[1])
+writer._write_row = before(writer._write_row, lambda _: "row")
+main()
+"""
+
 
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds

@@ -9,38 +9,15 @@ from collections import Counter
 from itertools import product
 
 import pytest
-from jobs import finished_tasks, running, send, wait_until
+from jobs import FAILING, finished_tasks, running, send, wait_until
 from support import assert_outputs_complete, assert_same_results, launch, summary_of
 
 from hpcfg.files.timings import read_launches
 
-# On one rank, at the start of one phase, notes the time and fails.
-FAILING = """
-import os, signal, sys, time
-from hpcfg.campaign import job
-from hpcfg.parallel import writer
-from hpcfg_drivers.cli import main
-
-rank, phase, failure = (sys.argv.pop(1) for _ in range(3))
-
-def before(function, name_of):
-    def failing(*arguments, **options):
-        if os.environ["PMI_RANK"] == rank and name_of(arguments) == phase:
-            with open("failed", "w") as file:
-                file.write(str(time.time()))
-            exec(failure)
-        return function(*arguments, **options)
-    return failing
-
-job.bind = before(job.bind, lambda _: "start")
-job.Job._enter = before(job.Job._enter, lambda arguments: arguments[1])
-writer._write_row = before(writer._write_row, lambda _: "row")
-main()
-"""
 FAILURES = {
     "exception": "1 / 0",
     "exit": "sys.exit(0)",
-    "hard exit": "os._exit(0)",
+    "hard exit": "os._exit(3)",  # with 0, MPICH's mpiexec would report success; test_slurm.py has that case
     "kill": "os.kill(os.getpid(), signal.SIGKILL)",
 }
 PHASES = ("start", "prepare", "simulate", "reduce", "write", "report")
@@ -153,16 +130,15 @@ def test_a_signal_ends_even_a_task_that_does_not_end(finished, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("share_of_results", "file"),
+    ("size", "file"),
     [
-        pytest.param(0.3, ".journal", marks=pytest.mark.long),
-        pytest.param(1, "results.h5", marks=pytest.mark.slow),
+        pytest.param(400_000, ".journal", marks=pytest.mark.long),
+        pytest.param(3_000_000, "results.h5", marks=pytest.mark.slow),
     ],
 )
-def test_a_full_disk_gives_one_line_and_keeps_what_was_finished(finished, tmp_path, share_of_results, file):
+def test_a_full_disk_gives_one_line_and_keeps_what_was_finished(finished, tmp_path, size, file):
     if sys.platform != "linux" or subprocess.call(["unshare", "--mount", "true"], stderr=subprocess.DEVNULL):
         pytest.skip("needs the right to mount a small disk")
-    size = int(share_of_results * (finished("biposh") / "results.h5").stat().st_size)
     command = ["hpcfg", "biposh", finished("biposh") / "run.toml", "--out"]
     script = f'mkdir disk; mount -t tmpfs -o size={size} none disk; "$@" disk/out; echo $?; cp -r disk/out .'
     result = launch("unshare", "--mount", "sh", "-c", script, "sh", *command, cwd=tmp_path)

@@ -7,9 +7,11 @@ import time
 from pathlib import Path
 
 import pytest
-from jobs import finished_tasks, wait_until
+from jobs import FAILING, finished_tasks, wait_until
 from slurm_cluster import slurm_cluster
 from support import ROOT, assert_outputs_complete, assert_same_results, run_tiny
+
+from hpcfg.parallel.slurm import SIGNALLED
 
 pytestmark = pytest.mark.slow
 
@@ -94,6 +96,16 @@ def test_the_time_limit_requeues(slurm, finished, tmp_path):
 def test_the_scaling_sweep_writes_its_table(slurm, finished, tmp_path):
     job = Submitted(slurm, tmp_path, finished("biposh") / "run.toml", "--out", tmp_path, script="scaling")
     assert job.outcome(300) == ("COMPLETED", 0) and (tmp_path / "scaling.csv").exists()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("failure", ["1 / 0", "os._exit(0)", "os.kill(os.getpid(), 9)"])
+def test_a_rank_that_dies_ends_the_step(slurm, finished, tmp_path, failure):
+    command = [sys.executable, "-c", FAILING, 1, "simulate", failure, "biposh", finished("biposh") / "run.toml"]
+    step = slurm("srun", "--ntasks=2", "--mpi=pmi2", "--wait=10", *command, cwd=tmp_path, check=False)
+    seconds = time.time() - float((tmp_path / "failed").read_text())
+    print(f"ended after {seconds:.1f} s with status {step.returncode}")
+    assert step.returncode not in (0, *SIGNALLED) and seconds < 15
 
 
 def test_separate_worlds_are_caught_with_the_flag_that_joins_them(slurm):
