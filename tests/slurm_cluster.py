@@ -1,4 +1,4 @@
-"""A real Slurm of one node, in a network namespace of its own, so that it meets no other."""
+"""A real Slurm of one node, in namespaces of its own, so that it meets no other."""
 
 import os
 import socket
@@ -53,23 +53,25 @@ def slurm_cluster(folder):
             stack.callback(daemon.terminate)
             return daemon
 
-        def inside(*command, check=True, **options):
+        def inside(*command, check=True, cwd=folder):
             result = subprocess.run(
-                [*enter, *map(str, command)],
+                [*enter, "env", f"--chdir={cwd}", *map(str, command)],
                 env=environment,
                 capture_output=True,
                 text=True,
                 timeout=120,
-                **options,
             )
             assert not check or result.returncode == 0, result.stdout + result.stderr
             return result
 
         subprocess.run(["mungekey", "--create", f"--keyfile={folder}/munge.key"], env=environment, check=True)
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
-        munged = start("unshare", "--net", "munged", "-F", "-f", f"--socket={folder}/munge.socket", *files)
+        munged = start(
+            "unshare", "--net", "--mount", "munged", "-F", "-f", f"--socket={folder}/munge.socket", *files
+        )
         wait_until((folder / "munge.socket").exists, 20)
-        enter = ["nsenter", f"--net=/proc/{munged.pid}/ns/net"]
+        enter = ["nsenter", f"--target={munged.pid}", "--net", "--mount"]
+        inside("mount", "--types", "tmpfs", "none", "/dev/shm")  # where MPI goes by job ids, which start anew
         inside("ip", "link", "set", "lo", "up")
         inside("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # or name lookups find no IPv4
         start(*enter, "slurmctld", "-D")

@@ -1,6 +1,9 @@
-"""Telling one world of many ranks from many worlds of one, which would all do the same work in one folder."""
+"""Where launchers and MPI libraries do not fit together."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
 # An mpiexec may itself start through srun, so its word comes first.
 TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -18,3 +21,14 @@ def split_world(environment: Mapping[str, str], library: str) -> str | None:
         return f"{problem}; use the mpiexec that belongs to mpi4py's MPI, which `hpcfg doctor` names"
     flag = "pmix" if "Open MPI" in library else "cray_shasta" if "CRAY" in library else "pmi2"
     return f"{problem}; use `srun --mpi={flag}`, or another of `srun --mpi=list`"
+
+
+def unlink_shared_memory() -> None:
+    """Call once all ranks have started MPI. They keep the memory, and it goes when they do.
+
+    MPICH 5 names it after the job and step, and leaves it behind when killed. A requeued job has the same
+    name, and on the same node it would find the old messages there and fail.
+    """
+    with suppress(OSError):
+        for name in set(re.findall(r"/dev/shm/mpich_\w+$", Path("/proc/self/maps").read_text(), re.MULTILINE)):
+            Path(name).unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from math import log2
 from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 from hpcfg.errors import BAD_INPUT, FAILURE, InputError, complain, describe
-from hpcfg.parallel.launcher import split_world
+from hpcfg.parallel.launcher import split_world, unlink_shared_memory
 from hpcfg.parallel.signals import STOPPED, STOPPED_TEXT, Stopped
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class World:
         if MPI.COMM_WORLD.size == 1 and (problem := split_world(os.environ, MPI.Get_library_version())):
             complain(problem)
             sys.exit(BAD_INPUT)
+        MPI.COMM_WORLD.Barrier()
+        unlink_shared_memory()
         return cls(MPI.COMM_WORLD)
 
     @property
@@ -125,7 +127,8 @@ class World:
                 traceback.print_exception(error)
             complain(f"rank {self.rank}: {_describe(error)}" if self.size > 1 else _describe(error))
             status = BAD_INPUT if isinstance(error, InputError) else FAILURE
-            if self.size > 1:
+            # Alone too, since HDF5 crashes on the way out when it holds a file that it could not write.
+            if self.size > 1 or status == FAILURE:
                 time.sleep(0.1)  # lets the launcher pass the message on
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would bury it
                 self.comm.Abort(status)

@@ -27,12 +27,16 @@ def write_results(world: World, ledger: Ledger, reduced: Record, confirm: Callab
     `confirm` runs on the root just before that, and may raise to prevent it.
     """
     partial = world.on_root(lambda: _make_room(ledger, reduced))
-    with naming(ledger.folder / RESULTS):
-        if h5py.get_config().mpi:
-            _write(world, h5py.File(partial, "w", driver="mpio", comm=world.comm), ledger, reduced)
-            sync(partial)  # each node may still hold its own part
-        elif world.is_root:
-            _write(World.alone(), h5py.File(partial, "w", locking=False), ledger, reduced)
+    try:
+        with naming(ledger.folder / RESULTS):
+            if h5py.get_config().mpi:
+                _write(world, h5py.File(partial, "w", driver="mpio", comm=world.comm), ledger, reduced)
+                sync(partial)  # each node may still hold its own part
+            elif world.is_root:
+                _write(World.alone(), h5py.File(partial, "w", locking=False), ledger, reduced)
+    except Exception:
+        partial.unlink(missing_ok=True)  # it may be what fills a quota
+        raise
     world.wait()
 
     def commit() -> None:

@@ -1,4 +1,7 @@
+import sys
+
 import pytest
+from support import launch
 
 from hpcfg.parallel.devices import most_threads
 from hpcfg.parallel.launcher import split_world
@@ -26,3 +29,14 @@ def test_threads_stay_within_what_slurm_granted():
     assert most_threads(None, {"OMP_NUM_THREADS": "4,2"}, 1) == 4
     assert most_threads(8, {"OMP_NUM_THREADS": "1", "SLURM_CPUS_PER_TASK": "2"}, 1) == 2
     assert [most_threads(None, {"SLURM_CPUS_ON_NODE": "6"}, ranks) for ranks in (1, 4, 12)] == [6, 1, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="shared memory is found through /proc")
+def test_a_killed_job_would_leave_no_shared_memory_for_its_requeued_self():
+    script = (
+        "import os, hpcfg.parallel.world as w; w.World.join().wait(); os.system('grep shm /proc/$PPID/maps')"
+    )
+    mapped = [
+        line for line in launch(sys.executable, "-c", script, ranks=2).stdout.splitlines() if "mpich" in line
+    ]
+    assert mapped and all(line.endswith("(deleted)") for line in mapped)
