@@ -4,6 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
@@ -14,6 +15,7 @@ import numpy as np
 
 from hpcfg.arrays import Array
 from hpcfg.campaign.clock import PREPARE, REDUCE, REPORT, WRITE, Clock, peak_memory_gb
+from hpcfg.errors import InputError
 from hpcfg.files.folder import Identity, check_folder, claim_folder
 from hpcfg.files.journal import JOURNAL, SUFFIX
 from hpcfg.files.lease import Lease, refuse_if_held
@@ -135,12 +137,11 @@ class Job(Generic[RunT]):
 
     def close(self) -> None:
         """Let go of the folder, whether or not the run has finished. Any one rank may call it."""
-        if lease := self.lease:
-            try:
+        if self.lease:
+            with suppress(OSError, InputError):  # the timings must not hide the error that ended the job
                 self._enter(self.clock.launch.phase)
-            finally:
-                self.lease = None
-                lease.release()
+            self.lease.release()
+            self.lease = None
 
     def _scatter(self, stage: str, count: int, work: BatchWork, batch: int) -> None:
         self._enter(stage, count)
