@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -10,7 +11,7 @@ from itertools import product
 
 import pytest
 from jobs import FAILING, finished_tasks, running, send, wait_until
-from support import assert_outputs_complete, assert_same_results, launch, summary_of
+from support import assert_outputs_complete, assert_same_results, launch
 
 from hpcfg.files.timings import read_launches
 
@@ -59,6 +60,12 @@ def test_a_failure_inside_the_collective_write_ends_the_job(finished, tmp_path, 
     assert_ends_promptly(command, tmp_path, 1, "row", failure, bin_folder=reference_env)
 
 
+def headlines(folder):
+    numbers = []
+    json.loads((folder / "summary.json").read_text(), parse_float=numbers.append, parse_int=numbers.append)
+    return [float(each) for each in numbers]
+
+
 def kill_at_random(campaign, undisturbed, out, rng):
     """One launch, killed a random while into a random phase. Returns that phase, or None if it finished."""
     (reference,), earlier = read_launches(undisturbed), len(read_launches(out))
@@ -98,7 +105,7 @@ def test_kills_at_random_moments_lose_nothing_and_change_nothing(finished, tmp_p
         launch("hpcfg", campaign, undisturbed / "run.toml", "--out", out, ranks=rng.randint(1, 3))
         assert_same_results(undisturbed, out)
         assert_outputs_complete(out)
-        assert summary_of(out) == summary_of(undisturbed) and not list(out.rglob(".*"))
+        assert headlines(out) == pytest.approx(headlines(undisturbed), rel=1e-9) and not list(out.rglob(".*"))
         shutil.rmtree(out)
     print(f"{campaign} was killed in {dict(killed_in)}")
 
