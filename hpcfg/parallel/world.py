@@ -33,9 +33,7 @@ class World:
     @classmethod
     def join(cls) -> Self:
         """Start MPI. Without a launcher, that is a world of one rank."""
-        os.environ.setdefault(
-            "MPIR_CVAR_ENABLE_HEAVY_YIELD", "1"
-        )  # MPICH then lets go of a core while it waits
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # MPICH then frees the core while it waits
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError):

@@ -98,12 +98,8 @@ class Sky(Section):
 class Run(Section):
     """The keys that both campaigns have."""
 
-    FREE_KEYS: ClassVar[tuple[str, ...]] = (
-        "realizations",
-        "device",
-        "threads",
-        "batch",
-    )  # may change on a rerun
+    # These may change on a rerun.
+    FREE_KEYS: ClassVar[tuple[str, ...]] = ("realizations", "device", "threads", "batch")
 
     seed: Seed = 0
     realizations: Count = 96
