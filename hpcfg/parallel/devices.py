@@ -1,6 +1,8 @@
 """Each rank's share of its node: some cores, and a GPU if there is one."""
 
+import ctypes
 import os
+import platform
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -82,6 +84,7 @@ def bind(world: World, *, device: str, threads: int | None) -> Share:
     ducc0.misc.resize_thread_pool(share.threads)
     # Threaded BLAS sums in an order that depends on the thread count, and NUTS would amplify that.
     threadpool_limits({"blas": 1, "openmp": share.threads})
+    _keep_freed_memory()
     return share
 
 
@@ -95,6 +98,18 @@ def start_jax(share: Share, compilation_cache: Path) -> None:
     jax.config.update("jax_default_device", "cpu")
     jax.config.update("jax_compilation_cache_dir", str(compilation_cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _keep_freed_memory() -> None:
+    """glibc keeps freed arrays for reuse only once a process has freed a large one, or if it is told to.
+
+    Only the rank that reads the inputs has done so. The others would give each task's maps back to the
+    kernel and fault them in again, which makes them up to a third slower.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def _require_gpus(gpus: Sequence[str | None]) -> None:
