@@ -48,7 +48,7 @@ def test_prepare_leaves_no_array_for_the_run_to_cache(tmp_path, monkeypatch, cam
     assert set((tmp_path / "cache").glob("*.npy")) == prepared
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_scaling_writes_a_table_whose_parts_add_up(finished, tmp_path):
     arguments = [finished("biposh") / "run.toml", "--set=realizations=6", "--out", tmp_path]
     launch("hpcfg", "scaling", *arguments, ranks=2)
