@@ -25,7 +25,7 @@ def smica_page(results: h5py.File, summary: Summary) -> Page:
     if data and not data.get("blinded"):
         pictures.append(Picture(figures.data_posterior(results, data), "The posterior of r from the data."))
     if data and data.get("checks"):
-        caption = "The shift of r with each channel and each bin left out, in units of what chance gives."
+        caption = "The shift of r with each channel and each bin left out, against that of the simulations."
         pictures.append(Picture(figures.stability(data), caption))
         caption = "Each channel's EB correlation. Bands hold 68% of the simulations."
         pictures.append(Picture(figures.eb_correlations(results, summary), caption))

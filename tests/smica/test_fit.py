@@ -159,17 +159,15 @@ def test_intervals_cover_the_truth_at_their_stated_rate():
 
 
 def test_chains_that_fall_short_are_extended_and_never_passed_off_as_converged(monkeypatch):
-    def with_thresholds(*required):
-        """Each check of convergence asks for the next of these ESS."""
-        thresholds = iter(required)
+    def converging_after(extensions):
         monkeypatch.setattr(
-            Draws, "converged", property(lambda draws: draws.ess > next(thresholds, required[-1]))
+            Draws, "converged", property(lambda draws: draws.extensions >= extensions and draws.ess > 400)
         )
         return fit(drawn(0, 0.01))
 
-    extended = with_thresholds(np.inf, np.inf, 400)
+    extended = converging_after(2)
     assert extended.converged and extended.extensions == 2 and extended.r.shape == (4, 1000)
-    hopeless = with_thresholds(np.inf)
+    hopeless = converging_after(np.inf)
     assert not hopeless.converged and hopeless.extensions == 4
     assert hopeless.r.mean() == pytest.approx(extended.r.mean(), abs=0.1 * extended.r.std())
 
