@@ -97,7 +97,8 @@ def test_misstated_depths_do_not_bias_single_maps(single_maps, errors):
     bias, ratio = bias_and_error(f"depths x {errors}", posteriors)
     r, sigma = np.mean([(each.r, each.sigma_fisher) for each in trusting], axis=0)
     print(f"taken for exact: sigma = {sigma:.5f}, bias of the MAP = {(r - R) / sigma:+.2f} sigma")
-    assert abs(bias) < 0.5 and ratio == pytest.approx(1, abs=0.2)
+    # The prior allows for larger errors than these, so sigma may exceed the scatter.
+    assert abs(bias) < 0.5 and ratio > 0.8
 
 
 def test_faults_are_named_and_clean_data_are_flagged_no_more_often_than_stated(experiment):

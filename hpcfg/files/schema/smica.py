@@ -82,7 +82,7 @@ class Fit(Section):
     mode_count: Literal["calibrated", "paper"] = "calibrated"
     model: Annotated[list[ModelName], OneOrMore, Distinct] = [DEFAULT_MODEL]
     n_fg: Annotated[list[ComponentCount], OneOrMore, Distinct] = [2]
-    depth_sigma: PriorWidth = 0.1
+    depth_sigma: PriorWidth = 0.2
     chains: Annotated[int, Field(ge=2, le=64)] = 4
     warmup: Annotated[int, Field(ge=20, le=100_000)] = 200
     draws: Annotated[int, Field(ge=20, le=100_000)] = 1000
