@@ -125,6 +125,9 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
         simulator = Simulator(run, geometry, survey, spectra, smoothing)
         check_simulations(simulator)
         data = Observation.of(survey, splits, simulator.splits)
+        for table, departures in zip(run.channel, np.moveaxis(data.departures, 2, 0), strict=True):
+            if table.splits and not departures.any():
+                raise InputError(f"the splits at {table.frequency_ghz:g} GHz are copies; give independent ones")
         return replace(plan, fixed_modes={cells[0].sky: data.mean[B]}, observed=Observed(data, simulator))
 
     def maps_of(sky: Foreground) -> Iterator[FloatArray]:

@@ -45,7 +45,7 @@ def check_verdict(summary: Summary) -> Iterator[str]:
         yield f"r is UNSTABLE: without {names}, it shifts by more than the simulations allow."
     titles = {"stability": "stability", "gain": "gains", "angle": "angles", "splits": "split differences"}
     passed = ", ".join(title for family, title in titles.items() if checks[family] and not flagged[family])
-    yield (f"Null tests that pass: {passed or 'none'}. Clean data raise any flag in under 5% of runs.")
+    yield f"Null tests that pass: {passed or 'none'}. Clean data raise any flag in under 5% of runs."
 
 
 def check_tables(data: Summary) -> Iterator[Table]:
@@ -88,7 +88,7 @@ def _instrument_verdict(summary: Summary) -> Iterator[str]:
     measured = [row for row in depths if row["source"] == "splits"]
     if off := [row for row in measured if abs(row["ratio"] - 1) > NOTABLE_DEPTH]:
         ratios = ", ".join(f"{row['ratio']:.2f} at {row['name']}" for row in off)
-        yield f"The splits' noise over the simulated noise is {ratios}. The fit uses the splits'."
+        yield f"The splits show a depth of {ratios}, relative to the simulations. The fit allows for it."
     if any(row["source"] == "fit" for row in depths):
         yield "Where a channel has no splits, its noise is fitted, and σ includes that."
     if any(row["source"] == "stated" for row in depths):

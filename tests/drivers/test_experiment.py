@@ -114,6 +114,7 @@ def test_sources_stay_out_of_the_window_and_their_holes_keep_a_narrow_taper(run_
             ["channel.1.simulations.noise=sims/none{split}_{index}.fits"],
             "channel.1.simulations.noise matches 0",
         ),
+        ([f"channel.5.splits={[f'odd/copy_{n}.fits' for n in range(4)]}"], "at 270 GHz are copies"),
         (["simulations.tensor_r=1"], "simulations.tensor_r"),
         (["cmb.a_lens=5"], "lens them to cmb.a_lens"),
         (["channel.0.simulations.scalar=sims/noise1_030_{index:04d}.fits"], "channel.0.*another sky"),
@@ -123,13 +124,14 @@ def test_sources_stay_out_of_the_window_and_their_holes_keep_a_narrow_taper(run_
         (["channel.5.simulations.tensor=odd/finer_{index}.fits"], "finer_0.fits differs .* in Nside"),
     ],
 )
-def test_simulations_that_would_mislead_are_refused_before_any_work(run_file, overrides, message):
+def test_files_that_would_mislead_are_refused_before_any_work(run_file, overrides, message):
     if not (odd := run_file.parent / "odd").exists():
         odd.mkdir()
         harsh = Mock(32, orders={270: 7})
         for index in range(10):
             qu = hp.read_map(run_file.parent / "sims" / f"tensor_270_{index:04}.fits", (0, 1), partial=True)
             harsh.write_map(odd / f"harsh_{index}.fits", harsh.filtered(qu, BANDS[5]))
+            shutil.copy(run_file.parent / "map_270_1.fits", odd / f"copy_{index}.fits")
             harsh.write_map(odd / f"holed_{index}.fits", qu * (harsh.hits[0] < 0.9))
             Mock(64).write_map(odd / f"finer_{index}.fits", hp.ud_grade(qu, 64))
     with pytest.raises(InputError, match=message):

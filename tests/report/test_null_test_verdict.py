@@ -1,0 +1,74 @@
+"""From the statistics of data and simulations to the words of the report, blinded or not."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hpcfg.campaign.smica_blinding import SUMMARY, shown_summary
+from hpcfg.campaign.smica_checks import check_summary
+from hpcfg.files.schema import SmicaRun
+from hpcfg.report.smica_checks import check_tables, check_verdict
+
+RUN = SmicaRun.model_validate(
+    {
+        "patch": {},
+        "fit": {"bin_edges": [30, 60, 90]},
+        "channel": [
+            {"frequency_ghz": ghz, "fwhm_arcmin": 20, "depth_uk_arcmin": 1, "splits": list("abcd")}
+            for ghz in (95, 150, 150)
+        ],
+    },
+    context=Path(),
+)
+SIZES = {"left_out": 5, "gain": 4, "angle": 4, "split": 27}
+R, SIGMA = 0.0123456, 0.00314159
+
+
+def summary_with(blinded=False, **outliers):
+    """Each outlier is a family with the scores that stand out in it, by place."""
+    rng = np.random.default_rng(0)
+    simulated = {f"{family}_scores": rng.standard_normal((96, size)) for family, size in SIZES.items()}
+    data = {key: rng.uniform(-1, 1, rows.shape[1]) for key, rows in simulated.items()}
+    for family, scores in outliers.items():
+        data[f"{family}_scores"][list(scores)] = list(scores.values())
+    for each in data, simulated:
+        each |= {"gain_errors": each["gain_scores"] / 400, "angle_errors": each["angle_scores"] / 20}
+    data |= {"left_out_shifts": SIGMA * data["left_out_scores"], "left_out_scatter": np.full(5, SIGMA)}
+    depths = [{"name": "95 GHz", "ratio": 1.0, "source": "splits"}] * 3
+    fit = {SUMMARY: json.dumps({"r": R, "a_later_key": R, "models": [{"r_map": R}], "depths": depths})}
+    return {"data": shown_summary(fit, {"checks": check_summary(RUN, data, simulated)}, blinded=blinded)}
+
+
+@pytest.mark.parametrize("blinded", [False, True])
+@pytest.mark.parametrize(
+    ("outliers", "alarm"),
+    [
+        ({"gain": {0: 20, 1: -17}}, r"GAIN error at 95 GHz: \+5.0%"),
+        ({"gain": {3: -80}}, r"TRANSFER error in all channels: .* -9.5%"),
+        ({"angle": {2: 20, 3: 12}}, r"ANGLE error at 150 GHz \(channel 2\): EB gives \+1.0"),
+        ({"angle": {0: 12, 3: -20}}, r"ANGLE error in all channels: EB gives -1.0"),
+        ({"left_out": {4: -6}}, "UNSTABLE: without ℓ 60-89,"),
+        ({"split": {2: -6}}, "95 GHz, split 3 sees the sky"),
+        ({"split": {8: 6}}, "95 GHz has noise that some splits share"),
+    ],
+)
+def test_each_fault_is_named_once(outliers, alarm, blinded):
+    summary = summary_with(blinded, **outliers)
+    assert re.search(alarm, " ".join(check_verdict(summary)))
+    cells = [cell for table in check_tables(summary["data"]) for row in table.rows for cell in row.values()]
+    assert sum("FLAGGED" in cell for cell in cells) == 1
+
+
+def test_clean_data_pass_and_so_does_a_chi2_that_is_low():
+    (sentence,) = check_verdict(summary_with(split={8: -6}))
+    assert sentence.startswith("Null tests that pass: stability, gains, angles, split differences.")
+
+
+def test_blinding_leaves_no_number_that_scales_with_r():
+    shown, hidden = (json.dumps(summary_with(blinded)) for blinded in (False, True))
+    assert str(R) in shown and str(SIGMA) in shown and str(R) not in hidden
+    checks = json.loads(hidden)["data"]["checks"]
+    assert {row.get(key) for rows in checks.values() for row in rows for key in ("value", "error")} == {None}
