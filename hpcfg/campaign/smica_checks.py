@@ -83,12 +83,12 @@ def _rows(names: Sequence[str], significance: Significance) -> Rows:
 
 
 def _errors(names: Sequence[str], scores: Significance, sizes: Significance, rivals: int) -> Rows:
-    """One error shows in all of the first `rivals` statistics, so only the one that fits best is flagged."""
+    """One error shows in many statistics. Flag the best fit of the first `rivals`, or else any later one."""
     rows, strength = _rows(names, scores), np.nan_to_num(np.abs(scores.offsets[:rivals]))
     named = int(np.argmax(np.where(scores.flagged[:rivals], strength, -1)))
     for at, (row, size, error) in enumerate(zip(rows, sizes.offsets, sizes.scatter, strict=True)):
         row |= {"value": json_number(size), "error": json_number(error)}
-        row["flagged"] &= at == named or at >= rivals
+        row["flagged"] &= at == named or not scores.flagged[:rivals].any()
     return rows
 
 

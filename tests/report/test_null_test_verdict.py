@@ -46,7 +46,7 @@ def summary_with(blinded=False, **outliers):
 @pytest.mark.parametrize(
     ("outliers", "alarm"),
     [
-        ({"gain": {0: 20, 1: -17}}, r"GAIN error at 95 GHz: \+5.0%"),
+        ({"gain": {0: 20, 1: -17, 3: 5}}, r"GAIN error at 95 GHz: \+5.0%"),
         ({"gain": {3: -80}}, r"TRANSFER error in all channels: .* -9.5%"),
         ({"angle": {2: 20, 3: 12}}, r"ANGLE error at 150 GHz \(channel 2\): EB gives \+1.0"),
         ({"angle": {0: 12, 3: -20}}, r"ANGLE error in all channels: EB gives -1.0"),
