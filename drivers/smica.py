@@ -1,4 +1,4 @@
-"""Infer r: plan, calibrate, fit the data if there are any, simulate and fit, reduce, write."""
+"""Infer r: plan, calibrate, fit the data if there are any, simulate and fit, test, reduce, write."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,12 +13,21 @@ from hpcfg.campaign.smica_export import export_realization
 from hpcfg.campaign.smica_findings import reduce_analysis
 from hpcfg.campaign.smica_plan import Observed, SmicaPlan, plan_smica
 from hpcfg.campaign.smica_reduction import FIT_STAGE, Stack, reduce_study, residual_maps
+from hpcfg.campaign.smica_residual import (
+    FEATURE_STAGE,
+    NULL_STAGE,
+    RESPONSE_DRAWS,
+    RESPONSE_STAGE,
+    ResidualTest,
+)
+from hpcfg.campaign.smica_residual_reduction import Summary, judge_cells, judge_data
 from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, CALIBRATION_STAGE, Study, calibrate
 from hpcfg.files.cache import cache_folder
 from hpcfg.files.results import Record
 from hpcfg.files.schema import SmicaRun
 from hpcfg.parallel.devices import start_jax
 from hpcfg.parallel.moments import Moments, moments_on_root
+from hpcfg.smica.splits import B
 
 
 def campaign(job: Job[SmicaRun]) -> None:
@@ -44,7 +53,8 @@ def run_study(job: Job[SmicaRun], plan: SmicaPlan) -> None:
     job.scatter_batches(FIT_STAGE, job.run.realizations, partial(study.realize, batch=job.batch))
     for index in sorted(set(job.run.output.observed_maps))[job.world.rank :: job.world.size]:
         export_realization(plan, index, job.folder)
-    _finish(job, plan, partial(reduce_study, study))
+    datasets, tests = _test_cells(job, study) if job.run.nulls else ({}, {})
+    _finish(job, plan, partial(reduce_study, study, tests), datasets)
 
 
 def analyse_maps(job: Job[SmicaRun], plan: SmicaPlan, observed: Observed) -> None:
@@ -58,16 +68,36 @@ def analyse_maps(job: Job[SmicaRun], plan: SmicaPlan, observed: Observed) -> Non
 
     replicas = Replicas.of(analysis, fit)
     job.scatter_batches(FIT_STAGE, job.run.realizations, partial(replicas.realize, batch=job.batch))
-    _finish(job, plan, partial(reduce_analysis, replicas, fit))
+    datasets, test = _test_data(job, replicas, fit) if job.run.nulls else ({}, None)
+    _finish(job, plan, partial(reduce_analysis, replicas, fit, test), datasets)
+
+
+def _test_cells(job: Job[SmicaRun], study: Study) -> tuple[Record, dict[str, Summary]]:
+    test = _prepared(job, job.world.on_root(partial(ResidualTest.of_study, study, job.ledger)))
+    job.scatter(FEATURE_STAGE, job.run.realizations, partial(test.features, job.ledger))
+    return job.world.on_root(partial(judge_cells, test, job.stack, job.ledger))
+
+
+def _test_data(job: Job[SmicaRun], replicas: Replicas, fit: Record) -> tuple[Record, Summary]:
+    test = _prepared(job, ResidualTest.of_data(replicas, fit))
+    return job.world.on_root(partial(judge_data, test, job.stack, fit, replicas.analysis.data.mean[B]))
+
+
+def _prepared(job: Job[SmicaRun], test: ResidualTest) -> ResidualTest:
+    job.scatter(NULL_STAGE, job.run.nulls, test.null)
+    job.scatter(RESPONSE_STAGE, RESPONSE_DRAWS, test.respond)
+    return test
 
 
 def _draws(job: Job[SmicaRun], path: str) -> Array:
     return job.stack(CALIBRATION_STAGE, job.run.calibration_realizations, [path])[path]
 
 
-def _finish(job: Job[SmicaRun], plan: SmicaPlan, reduce: Callable[[Moments, Stack], Record]) -> None:
+def _finish(
+    job: Job[SmicaRun], plan: SmicaPlan, reduce: Callable[[Moments, Stack], Record], more: Record
+) -> None:
     residuals = moments_on_root(job.world, job.run.realizations, partial(residual_maps, plan, job.ledger))
-    job.finish(lambda: reduce(residuals, partial(job.stack, FIT_STAGE, job.run.realizations)))
+    job.finish(lambda: {**reduce(residuals, partial(job.stack, FIT_STAGE, job.run.realizations)), **more})
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ def shown_summary(fit: Record, additions: Record, *, blinded: bool) -> dict[str,
         return {"blinded": False, **data}
     shown = {"blinded": True, **_only(data, _HARMLESS)}
     shown["models"] = [_only(each, {"model", "n_fg", "shift_sigmas"}) for each in data["models"]]
+    if test := data.get("residual_test"):
+        shown["residual_test"] = _only(test, {"sigma", "p_value", "draws"})
     for family, rows in data.get("checks", {}).items():
         # An error of gain or angle is worth its size once it is flagged. With its significance, the size of
         # a chance one would tell the B-mode power.

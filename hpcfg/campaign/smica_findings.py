@@ -14,7 +14,9 @@ from hpcfg.parallel.moments import Moments
 from hpcfg.smica.splits import B
 
 
-def reduce_analysis(replicas: Replicas, fit: Record, residuals: Moments, stack: Stack) -> Record:
+def reduce_analysis(
+    replicas: Replicas, fit: Record, test: Record | None, residuals: Moments, stack: Stack
+) -> Record:
     """Everything in results.h5 that is not per realization. `fit` is the data's, as stored."""
     plan, experiment = replicas.analysis.plan, replicas.analysis.experiment
     run, first = plan.run, plan.cells[0]
@@ -25,7 +27,7 @@ def reduce_analysis(replicas: Replicas, fit: Record, residuals: Moments, stack: 
         f"calibration/{first.bands}/transfer": experiment.transfer,
         "checks/eb_correlation": fit[CHECKS + "eb_correlation"],
     }
-    additions: dict[str, Any] = {}
+    additions: dict[str, Any] = {"residual_test": test}
     if any(cell["name"] == first.name for cell in summary["cells"]):  # else its fits have failed
         group = f"cells/{first.name}/"
         rows = stack([group + key for key in ("chi2", *STATISTICS)])

@@ -76,6 +76,7 @@ class SmicaPlan:
     spectra: Spectra  # after delensing
     descriptions: dict[Foreground, str]
     fixed_modes: dict[Foreground, ComplexArray]  # B modes [channel, lm] of the foregrounds, or of observed maps
+    sky_modes: dict[Foreground, ComplexArray]  # their E and B on all scales [channel, (E, B), lm]
     foreground_maps: dict[Foreground, list[FloatArray]]  # kept only where realizations are to be written out
     cut_pixels: int
     observed: Observed | None = None
@@ -119,7 +120,7 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
         spectra=spectra,
         streams=Streams(run.seed),
     )
-    plan = SmicaPlan(run, geometry, survey, bands, cells, spectra, descriptions, {}, {}, cut_pixels)
+    plan = SmicaPlan(run, geometry, survey, bands, cells, spectra, descriptions, {}, {}, {}, cut_pixels)
     if run.observed:
         splits = [(survey.crop(qu) for qu, _ in _splits(run, table, geometry)) for table in run.channel]
         simulator = Simulator(run, geometry, survey, spectra, smoothing)
@@ -128,18 +129,33 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
         for table, departures in zip(run.channel, np.moveaxis(data.departures, 2, 0), strict=True):
             if table.splits and not departures.any():
                 raise InputError(f"the splits at {table.frequency_ghz:g} GHz are copies; give independent ones")
-        return replace(plan, fixed_modes={cells[0].sky: data.mean[B]}, observed=Observed(data, simulator))
+        means = (
+            np.mean([survey.crop(qu) for qu, _ in _splits(run, table, geometry)], axis=0)
+            for table in run.channel
+        )
+        sky_modes = {
+            cells[0].sky: np.array([survey.sky_modes(qu, channel) for channel, qu in enumerate(means)])
+        }
+        return replace(
+            plan,
+            fixed_modes={cells[0].sky: data.mean[B]},
+            sky_modes=sky_modes,
+            observed=Observed(data, simulator),
+        )
 
     def maps_of(sky: Foreground) -> Iterator[FloatArray]:
         alms = own if run.foregrounds else named_sky(*sky, [channel.band for channel in channels], geometry)
         return (survey.observe(alm, channel) for channel, alm in enumerate(alms))
 
-    kept = {sky: list(maps_of(sky)) for sky in descriptions if run.output.observed_maps}
-    modes = {
-        sky: np.array([survey.b_modes(qu, channel) for channel, qu in enumerate(kept.get(sky) or maps_of(sky))])
-        for sky in descriptions
-    }
-    return replace(plan, fixed_modes=modes, foreground_maps=kept)
+    for sky in descriptions:
+        seen = list(maps_of(sky))
+        plan.fixed_modes[sky] = np.array([survey.b_modes(qu, channel) for channel, qu in enumerate(seen)])
+        plan.sky_modes[sky] = np.array(
+            [survey.sky_modes(qu, channel) for channel, qu in enumerate(seen)], np.complex64
+        )
+        if run.output.observed_maps:
+            plan.foreground_maps[sky] = seen
+    return plan
 
 
 def _splits(run: SmicaRun, table: ChannelTable, geometry: Geometry) -> Iterator[tuple[FloatArray, FloatArray]]:

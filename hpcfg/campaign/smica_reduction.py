@@ -35,10 +35,12 @@ def residual_maps(plan: SmicaPlan, ledger: Ledger, index: int) -> FloatArray:
     return np.array([plan.survey.unwindowed(alm.astype(complex)) for alm in alms])
 
 
-def reduce_study(study: Study, residuals: Moments, stack: Stack) -> Record:
-    """Everything in results.h5 that is not per realization."""
+def reduce_study(study: Study, tests: Mapping[str, Record], residuals: Moments, stack: Stack) -> Record:
+    """Everything in results.h5 that is not per realization. `tests` sums up the residual test by cell."""
     plan, last = study.plan, study.plan.cells[-1]
     reduced, summary = reduce_cells(plan, plan.fixed_modes, residuals, stack)
+    for cell in summary["cells"]:
+        cell["residual_test"] = tests.get(cell["name"])
     for name, calibration in study.calibrations.items():
         reduced |= calibration_record(name, calibration, calibration.noise)
     simulated = simulated_b_modes(plan, 0, cmb_of(plan, 0))[plan.run.cmb.r.index(last.r)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -46,14 +46,20 @@ class Simulator:
 
     def calibration_draw(self, index: int, streams: Streams) -> FloatArray:
         survey, cmb, channels = self.survey, draw_cmb(streams, self.spectra), range(len(self.run.channel))
-        noise = [survey.b_modes(np.mean([*self._noise(index, streams, at, 1)], axis=0), at) for at in channels]
+        noise = self._mean_noise(index, streams)
         scalar = [survey.b_modes(self._sky("scalar", index, cmb, at), at) for at in channels]
         # With neither filters nor holes, tensors look alike in every channel.
         distinct = channels if self.run.simulations or self.masked else [deepest(survey.channels)]
         tensor = [survey.b_modes(self._sky("tensor", index, cmb, at), at) for at in distinct]
-        return experiment_draw(
-            survey, np.array(noise), np.broadcast_to(tensor, np.shape(noise)), np.array(scalar)
+        return experiment_draw(survey, noise, np.broadcast_to(tensor, np.shape(noise)), np.array(scalar))
+
+    def null_draw(self, index: int, streams: Streams) -> tuple[ComplexArray, ComplexArray, ComplexArray]:
+        """B modes of each channel's noise, and of scalars and r = 1 tensors in the deepest channel."""
+        survey, cmb, reference = self.survey, draw_cmb(streams, self.spectra), deepest(self.survey.channels)
+        scalar, tensor = (
+            survey.b_modes(self._sky(kind, index, cmb, reference), reference) for kind in get_args(Kind)
         )
+        return self._mean_noise(index, streams), scalar, tensor
 
     def noise(self, index: int, streams: Streams) -> Observation:
         maps = [self._noise(index, streams, channel, count) for channel, count in enumerate(self.splits)]
@@ -78,6 +84,10 @@ class Simulator:
         if self.run.simulations:
             return self.own_sky(kind, index, channel)
         return self.survey.observe(getattr(cmb, kind), channel)
+
+    def _mean_noise(self, index: int, streams: Streams) -> ComplexArray:
+        maps = (np.mean([*self._noise(index, streams, at, 1)], axis=0) for at in range(len(self.run.channel)))
+        return np.array([self.survey.b_modes(qu, at) for at, qu in enumerate(maps)])
 
     def _noise(self, index: int, streams: Streams, channel: int, built_in: int) -> Iterator[FloatArray]:
         """The user's splits, or else `built_in` of them. Their mean is the noise of the channel."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
+MILLI = 1e3  # r is shown in thousandths
+
 
 @dataclass(frozen=True)
 class Picture:

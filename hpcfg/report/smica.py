@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 
 from hpcfg.report import smica_figures as figures
-from hpcfg.report.page import Page, Picture, Table, number
+from hpcfg.report.page import MILLI, Page, Picture, Table, number
 from hpcfg.report.sky_plots import Panel, sky_figure
 from hpcfg.report.smica_checks import Summary, check_tables
-from hpcfg.report.smica_figures import MILLI
+from hpcfg.report.smica_residual import residual_tables
 from hpcfg.report.smica_verdict import model_label, verdict
 
 MOST_PANELS = 4
@@ -22,6 +22,10 @@ def smica_page(results: h5py.File, summary: Summary) -> Page:
         rows = [{"model": model_label(each), **_peak(each)} for each in data["models"]]
         tables.append(Table(rows, "The data under each foreground model, with its number of components."))
         tables += check_tables(data)
+    if "residual/significance" in results:
+        panel = Panel(results["residual/significance"][()], "local excess [σ]", "signed")
+        caption = "Where the cleaned map follows the foregrounds. Chance alone reaches about 3σ somewhere."
+        pictures.append(Picture(sky_figure([panel], summary["coordinates"]), caption))
     if data and not data.get("blinded"):
         pictures.append(Picture(figures.data_posterior(results, data), "The posterior of r from the data."))
     if data and data.get("checks"):
@@ -42,6 +46,7 @@ def smica_page(results: h5py.File, summary: Summary) -> Page:
         )
         tables.append(Table([_row(cell) for cell in cells if cell["r_true"] == r], caption))
     if cells:
+        tables += residual_tables(cells)
         pictures += _study_pictures(results, summary)
     return Page("What is r?", verdict(summary), tables, pictures)
 

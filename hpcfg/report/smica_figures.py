@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hpcfg.arrays import FloatArray
+from hpcfg.report.page import MILLI
 from hpcfg.report.smica_checks import Summary
 from hpcfg.report.smica_verdict import model_label
 
-MILLI = 1e3
 D_ELL = "D_ℓ [μK²]"
 REFERENCE_R = 1e-3
 LINE_STYLES = ("-", "--", ":", "-.")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hpcfg.report.smica_checks import Summary, check_verdict
+from hpcfg.report.smica_residual import residual_verdict
 
 ALARM_SIGMA = 3
 NEAR_FLOOR = 2  # in sigmas
@@ -21,7 +22,7 @@ def verdict(summary: Summary) -> list[str]:
     sentences = []
     if data := summary.get("data"):
         headline, *rest = _blinded_verdict(data) if data.get("blinded") else _data_verdict(data)
-        sentences = [headline, *check_verdict(summary), *rest, *_fit_verdict(data)]
+        sentences = [headline, *residual_verdict(data), *check_verdict(summary), *rest, *_fit_verdict(data)]
     fits = summary["cells"] + ([summary["data"]] if "data" in summary else [])
     if any(fit["model"] == "hybrid" and fit["moments"] < min(fit["n_fg"], 2) for fit in fits):
         sentences.append(

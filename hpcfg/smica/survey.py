@@ -145,6 +145,11 @@ class Survey:
         windowed = self.grid.analyze(window * self.grid.synthesize(filter_alm(e, before)), self.lmax)[0]
         return np.array([filter_alm(windowed, after), self.b_modes(qu, channel)])
 
+    def sky_modes(self, qu: FloatArray, channel: int) -> ComplexArray:
+        """E and B of the footprint, from its largest scales to the band limit, with the response removed."""
+        before, _ = self._deconvolution(channel)
+        return filter_alm(self.grid.analyze(np.where(self.hits > 0, qu, 0), before.size - 1, spin=2), before)
+
     def _removed(self, channel: int) -> FloatArray:
         """The response [ell] to divide by. Outside the bins, what filtering took is not brought back."""
         transfer = self.transfers[channel]

@@ -1,9 +1,9 @@
 """What results.h5 may hold, and in which units. A dataset goes by the last part of its path."""
 
-from hpcfg.files.quantities import biposh, common, smica
+from hpcfg.files.quantities import biposh, common, residual, smica
 from hpcfg.files.quantities.common import Quantity
 
-_ALL = {**common.QUANTITIES, **smica.QUANTITIES, **biposh.QUANTITIES}
+_ALL = {**common.QUANTITIES, **smica.QUANTITIES, **residual.QUANTITIES, **biposh.QUANTITIES}
 
 
 def quantity_at(path: str) -> Quantity:

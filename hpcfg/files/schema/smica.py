@@ -137,9 +137,10 @@ class PublishedBandPowers(Section):
 
 
 class SmicaRun(Run):
-    FREE_KEYS = (*Run.FREE_KEYS, "output")
+    FREE_KEYS = (*Run.FREE_KEYS, "output", "null_realizations")
 
     calibration_realizations: Annotated[Count, Field(ge=FEWEST_CALIBRATIONS)] = 400
+    null_realizations: Annotated[int, Field(ge=0, le=1_000_000)] = 200
     patch: Patch | None = None
     band_powers: PublishedBandPowers | None = None
     cmb: Cmb = Cmb()
@@ -157,6 +158,12 @@ class SmicaRun(Run):
     @property
     def foregrounds(self) -> list[MapFile]:
         return [channel.foreground for channel in self.channel if channel.foreground]
+
+    @property
+    def nulls(self) -> int:
+        """The residual test's draws, or 0 for no test. The user's own simulations suffice for so many."""
+        count = min(self.null_realizations, self.calibration_realizations)
+        return count if count >= FEWEST_CALIBRATIONS else 0
 
     def simulated(self) -> dict[str, list[tuple[Path, ...]]]:
         """The files [simulation][split] of each pattern, by its key."""

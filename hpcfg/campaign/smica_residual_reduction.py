@@ -1,0 +1,90 @@
+"""The residual test's results: for the data a verdict and a map, and for each cell of a study its rates."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from hpcfg.arrays import Array, ComplexArray
+from hpcfg.campaign.smica_residual import (
+    DATA,
+    FEATURE_STAGE,
+    FIT_KEYS,
+    NULL_STAGE,
+    RESPONSE_DRAWS,
+    RESPONSE_STAGE,
+    ResidualTest,
+    path_of,
+    read_fit,
+)
+from hpcfg.files.ledger import Ledger
+from hpcfg.files.results import Record
+from hpcfg.residual.inference import Finding, Null
+from hpcfg.smica.significance import FALSE_ALARM
+from hpcfg.smica.survey import LOWEST_WINDOW
+
+StageStack = Callable[[str, int, Sequence[str]], Mapping[str, Array]]
+Summary = dict[str, Any]
+
+
+def judge_data(
+    test: ResidualTest, stack: StageStack, stored: Record, b_modes: ComplexArray
+) -> tuple[Record, Summary]:
+    """The map of where the residual is, and `residual_test` of the summary."""
+    case, survey, null = test.cases[DATA], test.plan.survey, _null(test, stack, DATA)
+    cleaned = survey.combine(b_modes, case.weights)
+    finding = _finding(
+        test, DATA, null, case.signature.features(cleaned), {key: stored[f"data/{key}"] for key in FIT_KEYS}
+    )
+    (draws,) = stack(NULL_STAGE, test.plan.run.nulls, [path_of(DATA, "null_local")]).values()
+    local = np.einsum("f,nfl->nl", null.weights, np.concatenate([case.signature.local(cleaned)[None], draws]))
+    local = local - local[1:].mean(axis=0)
+    variance = sum(survey.grid.synthesize(alm[None])[0] ** 2 for alm in local[1:]) / (len(draws) - 1)
+    window = survey.separation.window
+    significance = np.where(
+        window > LOWEST_WINDOW * window.max(), survey.grid.synthesize(local[:1])[0] / np.sqrt(variance), np.nan
+    )
+    summary = finding._asdict() | {"band_powers": finding.band_powers.tolist(), "draws": len(draws)}
+    return {"residual/significance": survey.grid.embed(significance)}, summary
+
+
+def judge_cells(test: ResidualTest, stack: StageStack, ledger: Ledger) -> tuple[Record, dict[str, Summary]]:
+    """Each realization's findings, and `residual_test` of the summary by cell."""
+    datasets, summaries, count = {}, {}, test.plan.run.realizations
+    for cell in (cell for cell in test.plan.cells if cell.name in test.cases):
+        null, (features,) = (
+            _null(test, stack, cell.name),
+            stack(FEATURE_STAGE, count, [path_of(cell.name, "features")]).values(),
+        )
+        fits = {index: fit for index in range(count) if (fit := read_fit(ledger, cell, index, FIT_KEYS))}
+        findings = [_finding(test, cell.name, null, features[index], fit) for index, fit in fits.items()]
+        columns = {
+            key: np.array(values)
+            for key, values in zip(Finding._fields, zip(*findings, strict=True), strict=True)
+        }
+        for key in ("sigma", "p_value", "residual_r", "bias", "bias_sigma"):
+            datasets[path_of(cell.name, f"test_{key}")] = rows = np.full(count, np.nan)
+            rows[list(fits)] = columns[key]
+        poor = [stats.chi2.sf(fit["chi2"], fit["dof"]) < FALSE_ALARM for fit in fits.values()]
+        summaries[cell.name] = {
+            "detection_rate": np.mean(columns["p_value"] < FALSE_ALARM),
+            "chi2_detection_rate": np.mean(poor),
+            **{f"{key}_mean": columns[key].mean() for key in ("sigma", "residual_r", "bias", "bias_sigma")},
+        }
+    return datasets, summaries
+
+
+def _null(test: ResidualTest, stack: StageStack, name: str) -> Null:
+    (draws,) = stack(NULL_STAGE, test.plan.run.nulls, [path_of(name, "null_features")]).values()
+    changes, shares = stack(
+        RESPONSE_STAGE, RESPONSE_DRAWS, [path_of(name, key) for key in ("changes", "shares")]
+    ).values()
+    case = test.cases[name]
+    return Null.of(draws, changes, shares, case.expected, case.signature.total)
+
+
+def _finding(test: ResidualTest, name: str, null: Null, features: Array, fit: Record) -> Finding:
+    return null.judge(
+        features, fit["cmb_weights"], fit["covariance"], r=fit["r_map"], r_sigma=fit["sigma_fisher"]
+    )

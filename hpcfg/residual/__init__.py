@@ -1,0 +1,1 @@
+"""The isotropy test of SMICA's cleaned map, where the two methods meet."""
