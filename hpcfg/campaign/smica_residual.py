@@ -55,6 +55,12 @@ class Case(NamedTuple):
         signature = Signature(plan.survey, templates, expected.total(fit["cmb_weights"], fit["covariance"]))
         return cls(signature, expected, channels, fit["cmb_weights"], max(float(fit["r_map"]), 0))
 
+    def cleaned(self, draw: NullDraw) -> ComplexArray:
+        noise, scalar, tensor = draw
+        return self.signature.survey.combine(
+            noise[self.channels] + scalar + np.sqrt(self.r) * tensor, self.weights
+        )
+
 
 @dataclass(frozen=True)
 class ResidualTest:
@@ -85,7 +91,7 @@ class ResidualTest:
                     plan.sky_modes[cell.sky] + rest,
                     plan.fixed_modes[cell.sky],
                 )
-        return cls(plan, cases, partial(_built_in_draw, plan))
+        return cls(plan, cases, partial(built_in_draw, plan))
 
     @classmethod
     def of_data(cls, replicas: Replicas, stored: Record) -> Self:
@@ -99,12 +105,10 @@ class ResidualTest:
 
     def null(self, index: int) -> Record:
         """One sky of noise and the fitted CMB, cleaned and measured as each case is."""
-        noise, scalar, tensor = self.draw(index, self.plan.streams.branch("null", index))
+        draw = self.draw(index, self.plan.streams.branch("null", index))
         record = {}
         for name, case in self.cases.items():
-            cleaned = self.plan.survey.combine(
-                noise[case.channels] + scalar + np.sqrt(case.r) * tensor, case.weights
-            )
+            cleaned = case.cleaned(draw)
             record[path_of(name, "null_features")] = case.signature.features(cleaned)
             if name == DATA:
                 record[path_of(name, "null_local")] = case.signature.local(cleaned).astype(np.complex64)
@@ -142,7 +146,7 @@ def read_fit(ledger: Ledger, cell: Cell, index: int, keys: tuple[str, ...]) -> R
     return fit if np.isfinite(fit.get("r_map", np.nan)) else None
 
 
-def _built_in_draw(plan: SmicaPlan, index: int, streams: Streams) -> NullDraw:
+def built_in_draw(plan: SmicaPlan, index: int, streams: Streams) -> NullDraw:
     survey, reference = plan.survey, deepest(plan.survey.channels)
     noise = [survey.b_modes(survey.draw_noise(streams, at), at) for at in range(len(survey.channels))]
     scalar, tensor = (

@@ -5,6 +5,15 @@ import pytest
 from scipy.stats import kstest
 from support import ROOT, datasets, launch, summary_of
 
+from hpcfg import smica
+from hpcfg.campaign.smica_plan import plan_smica
+from hpcfg.campaign.smica_residual import Case, built_in_draw
+from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, Study, calibrate, cmb_and_noise, cmb_of
+from hpcfg.files.runfile import load_run
+from hpcfg.files.schema import SmicaRun
+from hpcfg.residual.inference import Expected, Null
+from hpcfg.sky.streams import Streams
+
 EXAMPLE = ROOT / "examples" / "residual_test.toml"
 
 
@@ -56,3 +65,47 @@ def test_biased_fits_are_flagged_and_their_bias_is_predicted(tmp_path):
         ]
     )
     assert rates[rates[:, 0] >= 3e-3, 1].mean() >= 0.95 and rates[rates[:, 0] >= 1e-3, 1].min() >= 0.7
+
+
+@pytest.mark.long
+def test_p_values_hold_where_each_sky_gives_its_own_templates_and_weights():
+    """As observed maps do. A study shares one set of templates, which is far cheaper."""
+    plan = plan_smica(load_run(SmicaRun, str(EXAMPLE), ["sky={name='low', seed=202}", "fit.model=blind"]))
+    survey, (cell,) = plan.survey, plan.cells
+    calibrated = Study.calibrated(
+        plan, np.array([calibrate(plan, index)[CALIBRATION_FIELDS] for index in range(100)])
+    )
+    pool, rng, p_values = (
+        [built_in_draw(plan, 0, Streams(7).branch(index)) for index in range(400)],
+        np.random.default_rng(0),
+        [],
+    )
+    for index in range(96):
+        cmb = cmb_of(plan, index)
+        maps = [next(cmb_and_noise(plan, index, cmb, at)) for at in range(9)]
+        b_modes = plan.fixed_modes[cell.sky] + [survey.b_modes(qu, at) for at, qu in enumerate(maps)]
+        sky_modes = plan.sky_modes[cell.sky] + [survey.sky_modes(qu, at) for at, qu in enumerate(maps)]
+        bands, _ = calibrated.band_powers("split", survey.band_powers(b_modes), cell.choice)
+        best, expected = (
+            smica.best_fit(bands, model="blind"),
+            Expected(bands.noise, bands.lensing, bands.tensor, bands.modes),
+        )
+        fit = {
+            "mixing": best.mixing,
+            "cmb_weights": best.cmb_weights,
+            "covariance": bands.covariance,
+            "r_map": best.r,
+        }
+        case = Case.of(plan, fit, expected, list(range(9)), sky_modes, b_modes)
+        draws = np.array(
+            [case.signature.features(case.cleaned(pool[each])) for each in rng.choice(400, 200, replace=False)]
+        )
+        null = Null.of(
+            draws,
+            *map(np.array, zip(*(case.signature.response(rng) for _ in range(4)), strict=True)),
+            expected,
+            case.signature.total,
+        )
+        p_values.append(null.test(case.signature.features(survey.combine(b_modes, case.weights)))[1])
+    print(np.sum(np.less(p_values, 0.01)), kstest(p_values, "uniform").pvalue)
+    assert np.sum(np.less(p_values, 0.01)) <= 4 and kstest(p_values, "uniform").pvalue > 0.01
