@@ -1,8 +1,11 @@
-"""Print the tables of docs/performance.md: `python benchmarks/run.py [speed] [memory]`, on Linux."""
+"""Print the tables of docs/performance.md: `python benchmarks/run.py [PART]...`, on Linux."""
 
 import os
 import sys
+from importlib import import_module
 from itertools import chain
+
+PARTS = ["grid", "sampling", "simulation", "cleaning", "isotropy", "commands", "memory"]
 
 # Before any library counts the cores.
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
@@ -15,17 +18,16 @@ def print_table(headings, rows):
 
 
 def main(parts):
-    import estimator
-    import memory
-    import sampling
-    import simulation
+    from hpcfg.files.cache import cache_folder
+    from hpcfg.parallel.devices import Share, start_jax
 
-    if "speed" in parts:
-        rows = (row for module in (sampling, simulation, estimator) for row in module.rows())
-        print_table(["Work", "hpcfg", "Baseline", "Ratio"], rows)
+    start_jax(Share(1, None), cache_folder() / "jax")  # for both sides alike
+    if timed := [part for part in parts if part != "memory"]:
+        rows = (row for part in timed for row in import_module(part).rows())
+        print_table(["Work", "hpcfg", "Baseline", "Ratio", "Floor"], rows)
     if "memory" in parts:
-        print_table(["Run at Nside 512", "Realizations", "Peak memory"], memory.rows())
+        print_table(["Run at Nside 512", "Realizations", "Peak memory"], import_module("memory").rows())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["speed", "memory"])
+    main(sys.argv[1:] or PARTS)

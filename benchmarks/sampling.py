@@ -1,6 +1,6 @@
 """Effective samples of r per second, beside the paper's recipe on the same band powers."""
 
-from time import perf_counter
+from time import process_time
 
 import blackjax
 import jax
@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from blackjax.adaptation.base import get_filter_adapt_info_fn
 from blackjax.diagnostics import effective_sample_size
-from simulation import demo_plan
+from simulation import calibrated, demo_plan
+from timing import Row, fastest
 
 from hpcfg import smica
-from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, Study, calibrate, cmb_of, simulated_b_modes
+from hpcfg.campaign.smica_tasks import cmb_of, simulated_b_modes
+from hpcfg.smica.likelihood import Likelihood
+from hpcfg.smica.peak import cost
 
 
 def paper_log_density(theta, pivots, unknown, data, noise, modes, tensor, lensing):
@@ -78,19 +81,33 @@ def with_hpcfg(bands, n_fg, seed):
 def measure(sampler, skies, n_fg):
     """The rate over all skies, after a first call that compiles; and the posterior means and widths."""
     sampler(skies[0], n_fg, 0)
-    start = perf_counter()
+    start = process_time()
     draws = [sampler(bands, n_fg, seed) for seed, bands in enumerate(skies)]
-    seconds = perf_counter() - start
+    seconds = process_time() - start
     rate = sum(float(effective_sample_size(r)) for r in draws) / seconds
     return rate, np.array([r.mean() for r in draws]), np.array([r.std() for r in draws])
 
 
+def gradient_rate(bands, n_fg, count=20_000):
+    peak = smica.best_fit(bands, model="blind", n_fg=n_fg).peak
+
+    @jax.jit
+    def descend(point, *fixed):
+        return jax.lax.fori_loop(0, count, lambda _, at: at - 1e-20 * jax.grad(cost)(at, *fixed), point)
+
+    with jax.enable_x64():
+        return (
+            count
+            / fastest(
+                lambda: descend(peak.point, Likelihood.of(bands), peak.model).block_until_ready(), repeats=2
+            )[0]
+        )
+
+
 def row(sky, bands, n_fg, count):
     plan = demo_plan(f"sky.name={sky}", f"instrument.bands={bands}")
-    study = Study.calibrated(
-        plan, np.array([calibrate(plan, index)[CALIBRATION_FIELDS] for index in range(50)])
-    )
-    (foregrounds,) = study.foregrounds.values()
+    study = calibrated(plan)
+    (foregrounds,) = plan.fixed_modes.values()
     alms = (simulated_b_modes(plan, index, cmb_of(plan, index))[0] + foregrounds for index in range(count))
     skies = [study.calibrations[bands].band_powers(plan.survey.band_powers(alm)) for alm in alms]
     with jax.enable_x64():
@@ -100,10 +117,9 @@ def row(sky, bands, n_fg, count):
     # With faint components the priors differ, and so may the posteriors.
     assert n_fg > 2 or np.all(np.abs(mean - their_mean) < 0.5 * sigma), "the two samplers disagree"
     label = f"Effective samples of r, {n_fg} components, {sky} sky, {bands} bands"
-    return label, f"{ours:,.0f} /s", f"{theirs:,.1f} /s", f"{ours / theirs:.0f}x"
+    floor = f"{gradient_rate(skies[0], n_fg):,.0f} gradients/s"
+    return Row(label, f"{ours:,.0f} /s", f"{theirs:,.1f} /s", f"{ours / theirs:.0f}x", floor)
 
 
 def rows():
-    return (
-        row(*case) for case in [("low", "split", 2, 4), ("low", "non-split", 2, 4), ("high", "split", 4, 3)]
-    )
+    return (row(*case) for case in [("low", "split", 2, 4), ("high", "split", 4, 3)])

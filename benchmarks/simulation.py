@@ -4,10 +4,10 @@ from itertools import combinations_with_replacement, pairwise
 
 import healpy as hp
 import numpy as np
-from timing import fastest
+from timing import race
 
 from hpcfg.campaign.smica_plan import plan_smica
-from hpcfg.campaign.smica_tasks import cmb_of, simulated_b_modes
+from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, Study, calibrate, cmb_of, simulated_b_modes
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import SmicaRun
 from hpcfg.sky.noise import noise_spectrum
@@ -16,6 +16,10 @@ from hpcfg.smica.survey import FAINT_BEAM
 
 def demo_plan(*overrides):
     return plan_smica(load_run(SmicaRun, "smica-demo", ["cmb.r=0.003", *overrides]))
+
+
+def calibrated(plan):
+    return Study.calibrated(plan, np.array([calibrate(plan, index)[CALIBRATION_FIELDS] for index in range(30)]))
 
 
 def with_hpcfg(plan):
@@ -53,12 +57,8 @@ def row(label, *overrides):
     # Different draws, so that the two can agree only roughly.
     ratio = np.einsum("qii->qi", with_hpcfg(plan)) / np.einsum("qii->qi", with_healpy(plan))
     assert abs(np.median(ratio) - 1) < 0.15
-    ours, theirs = fastest(lambda: with_hpcfg(plan), lambda: with_healpy(plan), repeats=5)
-    return (
-        f"Simulation to band powers, {label}",
-        f"{1e3 * ours:.0f} ms",
-        f"{1e3 * theirs:.0f} ms",
-        f"{theirs / ours:.1f}x",
+    return race(
+        f"Simulation to band powers, {label}", lambda: with_hpcfg(plan), lambda: with_healpy(plan), repeats=3
     )
 
 
@@ -66,3 +66,4 @@ def rows():
     yield row("the paper's patch, Nside 128")
     yield row("the same at Nside 512", "nside=512")
     yield row("a third of the sky, Nside 128", "patch.scan_deg=[240, 35]", "patch.dec_deg=-30")
+    yield row("ell to 400 in 20 bins, Nside 256", f"fit.bin_edges={list(range(20, 401, 19))}")

@@ -28,19 +28,22 @@ def cmb_of(plan: SmicaPlan, index: int) -> CmbSky:
     return draw_cmb(plan.streams.branch("study", index), plan.spectra)
 
 
-def cmb_and_noise(plan: SmicaPlan, index: int, cmb: CmbSky, channel: int) -> Iterator[FloatArray]:
-    """One channel's map at each r of the run. All cells share a realization's draws."""
-    noise = plan.survey.draw_noise(plan.streams.branch("study", index), channel)
-    return (plan.survey.observe(cmb.at(r), channel) + noise for r in plan.run.cmb.r)
+def cmb_and_noise(plan: SmicaPlan, index: int, cmb: CmbSky) -> Iterator[list[FloatArray]]:
+    """Each channel's maps at every r of the run. All cells share a realization's draws."""
+    survey, skies, by_beam = plan.survey, [cmb.at(r) for r in plan.run.cmb.r], {}
+    for channel, response in enumerate(survey.responses * survey.transfers):
+        if (beam := response.tobytes()) not in by_beam:
+            by_beam[beam] = [survey.observe(sky, channel) for sky in skies]
+        noise = survey.draw_noise(plan.streams.branch("study", index), channel)
+        yield [seen + noise for seen in by_beam[beam]]
 
 
 def simulated_b_modes(plan: SmicaPlan, index: int, cmb: CmbSky) -> ComplexArray:
     """The B modes [r, channel, lm] of CMB and noise. The steps are linear, so foregrounds add afterwards."""
-    per_channel = [
-        [plan.survey.b_modes(qu, channel) for qu in cmb_and_noise(plan, index, cmb, channel)]
-        for channel in range(len(plan.survey.channels))
-    ]
-    return np.swapaxes(per_channel, 0, 1)
+    per_channel = enumerate(cmb_and_noise(plan, index, cmb))
+    return np.swapaxes(
+        [[plan.survey.b_modes(qu, channel) for qu in maps] for channel, maps in per_channel], 0, 1
+    )
 
 
 @dataclass(frozen=True)

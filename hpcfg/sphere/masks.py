@@ -1,5 +1,6 @@
 """Masks and their tapers, as full HEALPix maps in RING order."""
 
+import ducc0
 import healpy as hp
 import numpy as np
 from scipy.spatial import KDTree
@@ -35,7 +36,7 @@ def sharp_cuts(mask: FloatArray) -> BoolArray:
 def edge_distance(kept: BoolArray, limit: float) -> FloatArray:
     """Radians from each pixel to the nearest cut one, and at most `limit`."""
     nside, pixels = nside_of(kept), np.flatnonzero(kept)
-    neighbours = hp.get_all_neighbours(nside, pixels)
+    neighbours = ducc0.healpix.Healpix_Base(nside, "RING").neighbors(pixels)
     border = np.unique(neighbours[(neighbours >= 0) & ~kept[neighbours]])
     tree = KDTree(np.transpose(hp.pix2vec(nside, border)), leafsize=32, compact_nodes=False)
     chord, _ = tree.query(np.transpose(hp.pix2vec(nside, pixels)), distance_upper_bound=limit)

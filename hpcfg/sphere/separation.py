@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from functools import lru_cache
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -96,7 +97,8 @@ class TemplateCleaning:
         """With the slope that leaves the least windowed power in the Q/U `maps`."""
         overlap = norm = 0.0
         for qu in maps:
-            raw, template = map(self._windowed, self._raw_and_template(qu))
+            raw, cleaned = (self._windowed(replace(self, slope=slope)._cleaned(qu)) for slope in (0, 1))
+            template = raw - cleaned
             overlap += float(np.sum(raw * template))
             norm += float(np.sum(template**2))
         leaks = norm > 0 and self.footprint.sum() < self.grid.kept.size
@@ -107,24 +109,25 @@ class TemplateCleaning:
 
         `response` [ell] filters B before the window, with which it does not commute.
         """
-        raw, template = self._raw_and_template(qu)
-        cleaned = raw - self.slope * template
+        cleaned = self._cleaned(qu)
         filtered = cleaned if response is None else filter_alm(cleaned, response)
         return self.grid.analyze(self._windowed(filtered), lmax)[0]
 
     def _windowed(self, alm: ComplexArray) -> FloatArray:
         return self.window * self.grid.synthesize(alm[None])
 
-    def _raw_and_template(self, qu: FloatArray) -> tuple[ComplexArray, ComplexArray]:
-        e, b = self.grid.analyze(self.footprint * qu, self.lmax, spin=2)
-        e_family = self.grid.synthesize(e[None], spin=2)
-        return b, _b_part(self.grid, self.footprint * e_family, self.lmax, 2)
+    def _cleaned(self, qu: FloatArray) -> ComplexArray:
+        e = self.grid.analyze(self.footprint * qu, self.lmax, spin=2, e_only=True)
+        return _b_part(
+            self.grid, self.footprint * (qu - self.grid.synthesize(self.slope * e, spin=2)), self.lmax, 2
+        )
 
 
 def b_modes(qu: Array, mask: Array, *, lmax: int, method: Method = "pure") -> ComplexArray:
     """The alm of mask x B, up to `lmax`.
 
     `qu` is [2, pixel] and `mask` is [pixel], both RING. Pixels outside the mask may hold anything.
+    What has been worked out for the last mask is kept for the next call.
     """
     qu, mask = np.asarray(qu, float), np.asarray(mask, float)
     nside = nside_of(mask)
@@ -132,18 +135,22 @@ def b_modes(qu: Array, mask: Array, *, lmax: int, method: Method = "pure") -> Co
         raise InputError(f"qu is {qu.shape} and mask is {mask.shape}; give [2, pixel] and [pixel] at one Nside")
     if not 2 <= lmax < 3 * nside:
         raise InputError(f"lmax = {lmax} does not suit Nside {nside}; choose 2 to {3 * nside - 1}")
-    if not (np.isfinite(mask).all() and mask.min() >= 0 and mask.max() > 0):
-        raise InputError("the mask is empty, negative or not finite; give weights from 0 to 1")
-    qu = np.where(mask > 0, qu, 0)
+    if method not in get_args(Method):
+        raise InputError(f"unknown method {method!r}; choose 'pure' or 'template'")
+    separation, inside = _prepared(mask.tobytes(), 0 if method == "pure" else min(2 * lmax, 3 * nside - 1))
+    qu = np.where(inside, separation.grid.crop(qu), 0)
     if not np.all(np.abs(qu) < 1e19):
         raise InputError("qu holds NaN or UNSEEN inside the mask; cut those pixels from the mask")
-    if method == "pure":
-        if is_binary(mask) and not mask.all():
-            raise InputError("pure B modes need a smooth mask; taper it with hpcfg.apodize(mask, 6)")
-        pure = PureB.under(mask)
-        return pure(pure.grid.crop(qu), lmax)
-    if method == "template":
-        cleaning = TemplateCleaning.under(mask, min(2 * lmax, 3 * nside - 1))
-        qu = cleaning.grid.crop(qu)
-        return cleaning.fitted_to([qu])(qu, lmax)
-    raise InputError(f"unknown method {method!r}; choose 'pure' or 'template'")
+    return (separation if isinstance(separation, PureB) else separation.fitted_to([qu]))(qu, lmax)
+
+
+@lru_cache(maxsize=1)  # preparing a mask takes as long as ten maps under it
+def _prepared(content: bytes, template_lmax: int) -> tuple[PureB | TemplateCleaning, BoolArray]:
+    """The separation, which is pure for a `template_lmax` of 0, and where on its grid the mask is positive."""
+    mask = np.frombuffer(content)
+    if not (np.isfinite(mask).all() and mask.min() >= 0 and mask.max() > 0):
+        raise InputError("the mask is empty, negative or not finite; give weights from 0 to 1")
+    if not template_lmax and is_binary(mask) and not mask.all():
+        raise InputError("pure B modes need a smooth mask; taper it with hpcfg.apodize(mask, 6)")
+    separation = TemplateCleaning.under(mask, template_lmax) if template_lmax else PureB.under(mask)
+    return separation, separation.grid.crop(mask > 0)
