@@ -21,7 +21,8 @@ from hpcfg.files.timings import TIMINGS
 
 OWNER = f"{JOURNAL}/owner.json"  # stands in for results.h5 until that is written
 DATASET = "band_powers.dataset"  # names further files
-OUTPUTS = ("summary.json", "report.html", "run.toml", "maps", "observed", "sacc", TIMINGS)
+FIGURES = "report_figures"
+OUTPUTS = ("summary.json", "report.html", FIGURES, "run.toml", "maps", "observed", "sacc", TIMINGS)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import base64
 import io
 from dataclasses import dataclass
+from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 MILLI = 1e3  # r is shown in thousandths
@@ -14,10 +16,13 @@ class Picture:
     figure: Figure
     caption: str
 
-    @property
-    def data_uri(self) -> str:
+    def render(self, pdf: Path) -> str:
+        """Save it for a paper, and return it as a data URI for the page."""
         png = io.BytesIO()
         self.figure.savefig(png, format="png", dpi=110)
+        self.figure.set_layout_engine(None)  # laying it out again would take as long as drawing it
+        with rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
+            self.figure.savefig(pdf, format="pdf", dpi=200)
         return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 

@@ -8,11 +8,13 @@ import h5py
 import jinja2
 
 from hpcfg.files.atomic import replacing
+from hpcfg.files.folder import FIGURES
 from hpcfg.files.maps import write_map
 from hpcfg.files.quantities import quantity_at
 from hpcfg.files.results import open_results, read_json, read_text
 from hpcfg.report.biposh import biposh_page
 from hpcfg.report.chains import write_chains
+from hpcfg.report.page import Page
 from hpcfg.report.smica import smica_page
 
 PAGES = {"smica": smica_page, "biposh": biposh_page}
@@ -20,7 +22,7 @@ REVEALING = ("maps/data_*.fits", "sacc/cells_*.fits", "chains/data[._]*")  # lef
 
 
 def publish(folder: Path) -> str:
-    """Write summary.json, run.toml, maps/, sacc/, chains/ and report.html. Returns the verdict."""
+    """Write summary.json, run.toml, maps/, sacc/, chains/, and report.html with its figures. Returns the verdict."""
     with open_results(folder) as results:
         summary, run = read_json(results, "summary"), read_text(results, "run")
         _write_text(folder / "summary.json", read_text(results, "summary") + "\n")
@@ -37,7 +39,13 @@ def publish(folder: Path) -> str:
         page = PAGES[summary["campaign"]](results, summary)
         source = files("hpcfg.report").joinpath("page.html").read_text(encoding="utf-8")
         template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-        html = template.render(page=page, summary=summary, run=run, versions=read_json(results, "versions"))
+        html = template.render(
+            page=page,
+            pictures=_write_figures(folder, page),
+            summary=summary,
+            run=run,
+            versions=read_json(results, "versions"),
+        )
     _write_text(folder / "report.html", html)
     return "\n".join([f"Sky: {summary['sky']}", *page.verdict, f"Report: {folder / 'report.html'}"])
 
@@ -45,6 +53,18 @@ def publish(folder: Path) -> str:
 def _write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def _write_figures(folder: Path, page: Page) -> list[dict[str, str]]:
+    """Those of an earlier report go first: they may be out of date, or show an r that is now blinded."""
+    for earlier in folder.glob(f"{FIGURES}/figure_[0-9][0-9].pdf"):
+        earlier.unlink()
+    pictures = []
+    for count, picture in enumerate(page.pictures, 1):
+        name = f"{FIGURES}/figure_{count:02d}.pdf"
+        with replacing(folder / name) as partial:
+            pictures.append({"image": picture.render(partial), "caption": picture.caption, "pdf": name})
+    return pictures
 
 
 def _write_maps(folder: Path, results: h5py.File, summary: dict[str, Any]) -> None:

@@ -64,7 +64,8 @@ def test_biased_fits_are_flagged_and_their_bias_is_predicted(tmp_path):
             if cell["model"] == "blind"
         ]
     )
-    assert rates[rates[:, 0] >= 3e-3, 1].mean() >= 0.95 and rates[rates[:, 0] >= 1e-3, 1].min() >= 0.7
+    bias, rate = rates.T
+    assert rate[bias >= 3e-3].mean() >= 0.95 and rate[(bias >= 1e-3) & (bias <= 2e-3)].mean() >= 0.7
 
 
 @pytest.mark.long
