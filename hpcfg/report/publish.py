@@ -22,7 +22,7 @@ REVEALING = ("maps/data_*.fits", "sacc/cells_*.fits", "chains/data[._]*")  # lef
 
 
 def publish(folder: Path) -> str:
-    """Write summary.json, run.toml, maps/, sacc/, chains/, and report.html with its figures. Returns the verdict."""
+    """Write the report and every other file that is made from results.h5. Returns the verdict."""
     with open_results(folder) as results:
         summary, run = read_json(results, "summary"), read_text(results, "run")
         _write_text(folder / "summary.json", read_text(results, "summary") + "\n")
