@@ -73,9 +73,9 @@ def analyse_maps(job: Job[SmicaRun], plan: SmicaPlan, observed: Observed) -> Non
 
 
 def _test_cells(job: Job[SmicaRun], study: Study) -> tuple[Record, dict[str, Summary]]:
-    test = _prepared(job, job.world.on_root(partial(ResidualTest.of_study, study, job.ledger)))
+    test = _prepared(job, job.world.on_root(partial(ResidualTest.of_study, study, job.stack)))
     job.scatter(FEATURE_STAGE, job.run.realizations, partial(test.features, job.ledger))
-    return job.world.on_root(partial(judge_cells, test, job.stack, job.ledger))
+    return job.world.on_root(partial(judge_cells, test, job.stack))
 
 
 def _test_data(job: Job[SmicaRun], replicas: Replicas, fit: Record) -> tuple[Record, Summary]:

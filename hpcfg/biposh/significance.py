@@ -36,7 +36,10 @@ def null_test(spectrum: FloatArray, simulated: FloatArray) -> tuple[float, float
         return np.max((sums - sums[reference].mean(axis=0)) / sums[reference].std(axis=0), axis=1)
 
     symmetric = excess(slice(None))
-    return float(excess(slice(1, None))[0]), rank_p_value(symmetric[0], symmetric[1:])
+    # Two simulations lie at equal distances from their mean, and so have no scatter.
+    return float(excess(slice(1, None))[0] if len(simulated) > 2 else symmetric[0]), rank_p_value(
+        symmetric[0], symmetric[1:]
+    )
 
 
 def left_out_snr(deviation: FloatArray, variance: FloatArray, count: int) -> FloatArray:

@@ -15,7 +15,7 @@ from hpcfg.campaign.biposh_errors import Maps, Measurement
 from hpcfg.campaign.biposh_plan import BiposhPlan
 from hpcfg.campaign.biposh_tasks import terms_of
 from hpcfg.parallel.rows import Row, Rows
-from hpcfg.sphere.resample import frame_change
+from hpcfg.sphere.resample import FRAME_LETTERS, frame_change
 
 HISTOGRAM_BINS = 60
 Summary = dict[str, Any]
@@ -61,7 +61,7 @@ class Findings:
             "r_eff_mean": maps["r_eff"].mean(),
             "sigma_median": np.median(maps["sigma"]),
             "sigma_null_median": np.median(maps["sigma_null"]),
-            "snr_max": maps["snr"].max(),
+            "snr_max": self._strength(maps["snr"]).max(),
             "fraction_above_3_sigma": np.mean(self._strength(maps["snr"]) > 3),
             "peaks": [self._peak(pixel, 0) for pixel in self._ranked(-self._strength(maps["snr"]))],
         }
@@ -143,7 +143,7 @@ class Findings:
     def _place(self, pixel: int, maps: Maps) -> Summary:
         direction, frame = self.measurement.analysis.maker.directions[pixel], self.plan.geometry.frame
         place = {"lonlat_deg": _lonlat(direction)}
-        for name in ("galactic", "equatorial") if frame else ():
+        for name in FRAME_LETTERS if frame else ():
             rotation = frame_change(frame, name)
             place[f"{name}_deg"] = _lonlat(rotation.apply(direction) if rotation else direction)
         return place | {name: maps[name][pixel] for name in ("r_eff", "sigma", "snr", "r95") if name in maps}

@@ -1,13 +1,13 @@
 """The tasks of the residual test. A case is the data, or a cell of a study as its first fit has it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from hpcfg.arrays import ComplexArray, FloatArray
+from hpcfg.arrays import Array, ComplexArray, FloatArray
 from hpcfg.campaign.smica_analysis import Replicas
 from hpcfg.campaign.smica_plan import Cell, SmicaPlan
 from hpcfg.campaign.smica_reduction import FIT_STAGE
@@ -28,6 +28,7 @@ RESPONSE_DRAWS = 32
 DATA = "data"
 FIT_KEYS = ("covariance", "cmb_weights", "mixing", "modes", "r_map", "sigma_fisher", "chi2", "dof")
 
+StageStack = Callable[[str, int, Sequence[str]], Mapping[str, Array]]  # as Job.stack
 NullDraw = tuple[ComplexArray, ComplexArray, ComplexArray]  # B modes of each channel's noise, scalars and r = 1
 
 
@@ -69,7 +70,7 @@ class ResidualTest:
     draw: Callable[[int, Streams], NullDraw]
 
     @classmethod
-    def of_study(cls, study: Study, ledger: Ledger) -> Self:
+    def of_study(cls, study: Study, stack: StageStack) -> Self:
         """The templates get CMB and noise of their own, as real ones would have."""
         plan, survey, cases = study.plan, study.plan.survey, {}
         streams = plan.streams.branch("templates")
@@ -79,8 +80,7 @@ class ResidualTest:
             [survey.sky_modes(survey.observe(cmb, at) + survey.draw_noise(streams, at), at) for at in channels]
         )
         for cell in plan.cells:
-            fits = (read_fit(ledger, cell, index, FIT_KEYS) for index in range(plan.run.realizations))
-            if fit := next(filter(None, fits), None):
+            if fit := next(iter(good_fits(stack, cell, plan.run.realizations).values()), None):
                 bands = study.calibrations[cell.bands].band_powers(fit["covariance"])
                 expected = Expected(bands.noise, bands.lensing, bands.tensor, bands.modes)
                 cases[cell.name] = Case.of(
@@ -125,12 +125,12 @@ class ResidualTest:
         """Of a study's realization. NaN where its fit failed."""
         plan, cmb, record = self.plan, cmb_of(self.plan, index), {}
         inputs = {r: plan.survey.true_b_modes(cmb.at(r)[B]) for r in plan.run.cmb.r}
-        for cell in plan.cells:
-            if case := self.cases.get(cell.name):
-                features = np.full(len(case.signature.templates.b_modes) + 1, np.nan)
-                if fit := read_fit(ledger, cell, index, ("r_map", "residual_alm")):
-                    features = case.signature.features(fit["residual_alm"] + inputs[cell.r])
-                record[path_of(cell.name, "features")] = features
+        tested = {f"cells/{cell.name}/residual_alm": cell for cell in plan.cells if cell.name in self.cases}
+        for path, residual in ledger.read(FIT_STAGE, index, tested).items():
+            name, signature = tested[path].name, self.cases[tested[path].name].signature
+            record[path_of(name, "features")] = np.full(len(signature.templates.b_modes) + 1, np.nan)
+            if np.isfinite(residual).all():
+                record[path_of(name, "features")] = signature.features(residual + inputs[tested[path].r])
         return record
 
 
@@ -138,12 +138,17 @@ def path_of(case: str, key: str) -> str:
     return f"residual/{case}/{key}"
 
 
-def read_fit(ledger: Ledger, cell: Cell, index: int, keys: tuple[str, ...]) -> Record | None:
-    """None if it failed."""
+def good_fits(stack: StageStack, cell: Cell, count: int) -> dict[int, Record]:
+    """By realization, those that did not fail."""
     group = f"cells/{cell.name}/"
-    record = ledger.read(FIT_STAGE, index, [group + key for key in keys])
-    fit = {path.removeprefix(group): value for path, value in record.items()}
-    return fit if np.isfinite(fit.get("r_map", np.nan)) else None
+    rows = {
+        path.removeprefix(group): values
+        for path, values in stack(FIT_STAGE, count, [group + key for key in FIT_KEYS]).items()
+    }
+    return {
+        int(index): {key: values[index] for key, values in rows.items()}
+        for index in np.flatnonzero(np.isfinite(rows.get("r_map", [])))
+    }
 
 
 def built_in_draw(plan: SmicaPlan, index: int, streams: Streams) -> NullDraw:
@@ -159,4 +164,4 @@ def _replica_draw(replicas: Replicas, index: int, streams: Streams) -> NullDraw:
     experiment = replicas.analysis.experiment
     noise, scalar, tensor = replicas.analysis.simulator.null_draw(index, streams)
     change = recolouring(experiment.noise, replicas.noise) @ experiment.equalizer
-    return experiment.survey.mix(noise, change), scalar, tensor
+    return experiment.survey.mix(noise, change), experiment.survey.mix(scalar, experiment.equalizer), tensor

@@ -1,6 +1,5 @@
 """The residual test's results: for the data a verdict and a map, and for each cell of a study its rates."""
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,15 @@ from hpcfg.campaign.smica_residual import (
     RESPONSE_DRAWS,
     RESPONSE_STAGE,
     ResidualTest,
+    StageStack,
+    good_fits,
     path_of,
-    read_fit,
 )
-from hpcfg.files.ledger import Ledger
 from hpcfg.files.results import Record
 from hpcfg.residual.inference import Finding, Null
 from hpcfg.smica.significance import FALSE_ALARM
 from hpcfg.smica.survey import LOWEST_WINDOW
 
-StageStack = Callable[[str, int, Sequence[str]], Mapping[str, Array]]
 Summary = dict[str, Any]
 
 
@@ -49,15 +47,21 @@ def judge_data(
     return {"residual/significance": survey.grid.embed(significance)}, summary
 
 
-def judge_cells(test: ResidualTest, stack: StageStack, ledger: Ledger) -> tuple[Record, dict[str, Summary]]:
-    """Each realization's findings, and `residual_test` of the summary by cell."""
+def judge_cells(test: ResidualTest, stack: StageStack) -> tuple[Record, dict[str, Summary]]:
+    """Each realization's findings, and `residual_test` of the summary by cell.
+
+    A cell whose fits had all failed when the null was drawn has none, even once the run is extended.
+    """
     datasets, summaries, count = {}, {}, test.plan.run.realizations
-    for cell in (cell for cell in test.plan.cells if cell.name in test.cases):
+    drawn = stack(NULL_STAGE, 1, [path_of(name, "null_features") for name in test.cases])
+    for cell in test.plan.cells:
+        if not np.isfinite(drawn.get(path_of(cell.name, "null_features"), np.nan)).all():
+            continue
         null, (features,) = (
             _null(test, stack, cell.name),
             stack(FEATURE_STAGE, count, [path_of(cell.name, "features")]).values(),
         )
-        fits = {index: fit for index in range(count) if (fit := read_fit(ledger, cell, index, FIT_KEYS))}
+        fits = good_fits(stack, cell, count)
         findings = [_finding(test, cell.name, null, features[index], fit) for index, fit in fits.items()]
         columns = {
             key: np.array(values)

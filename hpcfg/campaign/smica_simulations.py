@@ -1,8 +1,8 @@
 """Simulations of observed maps: the user's own files where there are any, and built-in ones for the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -54,12 +54,16 @@ class Simulator:
         return experiment_draw(survey, noise, np.broadcast_to(tensor, np.shape(noise)), np.array(scalar))
 
     def null_draw(self, index: int, streams: Streams) -> tuple[ComplexArray, ComplexArray, ComplexArray]:
-        """B modes of each channel's noise, and of scalars and r = 1 tensors in the deepest channel."""
-        survey, cmb, reference = self.survey, draw_cmb(streams, self.spectra), deepest(self.survey.channels)
-        scalar, tensor = (
-            survey.b_modes(self._sky(kind, index, cmb, reference), reference) for kind in get_args(Kind)
-        )
-        return self._mean_noise(index, streams), scalar, tensor
+        """B modes [channel, lm] of noise and of scalars, and the deepest channel's of r = 1 tensors."""
+        survey, cmb, reference = self.survey, draw_cmb(streams, self.spectra), [deepest(self.survey.channels)]
+
+        def modes(kind: Kind, channels: Iterable[int]) -> ComplexArray:
+            return np.array([survey.b_modes(self._sky(kind, index, cmb, at), at) for at in channels])
+
+        # With neither filters nor holes, E modes leak nearly alike in every channel.
+        leaking = range(len(survey.channels)) if self.run.simulations or self.masked else reference
+        noise = self._mean_noise(index, streams)
+        return noise, np.broadcast_to(modes("scalar", leaking), noise.shape), modes("tensor", reference)
 
     def noise(self, index: int, streams: Streams) -> Observation:
         maps = [self._noise(index, streams, channel, count) for channel, count in enumerate(self.splits)]

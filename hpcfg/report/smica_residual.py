@@ -26,11 +26,11 @@ def residual_verdict(data: Summary) -> Iterator[str]:
             f"The cleaned map holds a foreground RESIDUAL {figures}. Whether the model allows for it is "
             "blinded."
         )
-    elif test["bias"] > ALARM_SIGMA * test["bias_sigma"] or not (data["moments"] or data["n_fg"] > 2):
+    elif abs(test["bias"]) > ALARM_SIGMA * test["bias_sigma"] or not (data["moments"] or data["n_fg"] > 2):
+        remedy = "more channels or a higher n_fg" if data["model"] == "hybrid" else 'model = "hybrid"'
         yield (
-            f"The cleaned map holds a foreground RESIDUAL {figures}, which BIASES r by {bias}. Fit it "
-            "with more "
-            'freedom: model = "hybrid", or a higher n_fg.'
+            f"The cleaned map holds a foreground RESIDUAL {figures}, which BIASES r by {bias}. It calls for "
+            f"{remedy}."
         )
     else:
         yield (

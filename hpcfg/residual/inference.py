@@ -70,7 +70,7 @@ class Null:
     def weights(self) -> FloatArray:
         """Of the features, in the score that is most sensitive to all kinds in equal parts."""
         scale = self.draws.std(axis=0)
-        return np.linalg.solve(np.corrcoef(self.draws.T), self.changes.sum(axis=0) / scale) / scale
+        return np.linalg.lstsq(np.corrcoef(self.draws.T), self.changes.sum(axis=0) / scale)[0] / scale
 
     def test(self, features: FloatArray) -> tuple[float, float]:
         """The score's excess in standard deviations, and its p-value from a gamma distribution."""

@@ -85,7 +85,7 @@ class Signature:
         """The fit has tuned its weights against the templates, so the null draws must lose that much too."""
         fields = np.vstack([cleaned, self.templates.b_modes])
         powers = self.survey.band_powers(fields)
-        slopes = np.linalg.solve(powers[:, 1:, 1:], powers[:, 1:, :1])[..., 0]
+        slopes = (np.linalg.pinv(powers[:, 1:, 1:], rtol=1e-12, hermitian=True) @ powers[:, 1:, :1])[..., 0]
         return self.survey.combine(fields, np.c_[np.ones(len(slopes)), -slopes])
 
     def _scaled(self, alm: ComplexArray, power: FloatArray) -> ComplexArray:

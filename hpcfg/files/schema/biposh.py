@@ -206,6 +206,9 @@ class BiposhRun(Run):
     def _one_noise(self) -> Self:
         if bool(self.noise) == bool(self.simulations.noise or self.simulations.total):
             raise ValueError("give either a [noise] table, or files in simulations.noise or simulations.total")
+        alike = len({*self.data.fwhm_arcmin}) == 1
+        if self.simulations.cmb and not alike and "split" not in fields_of(self.simulations.cmb):
+            raise ValueError("the splits have different beams; put {split} in simulations.cmb")
         if self.trials == 1:
             raise ValueError("one trial has no scatter; raise trials, or set it to 0")
         return self

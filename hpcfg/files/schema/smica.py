@@ -29,7 +29,7 @@ from hpcfg.files.schema.common import (
 from hpcfg.files.schema.smica_channel import ChannelTable, PriorWidth
 from hpcfg.names import DEFAULT_MODEL, FEWEST_DRAWS, Bands, ModelName
 
-FEWEST_CALIBRATIONS = 10
+FEWEST_CALIBRATIONS, USUAL_NULLS = 10, 200
 
 
 class Patch(Section):
@@ -140,7 +140,7 @@ class SmicaRun(Run):
     FREE_KEYS = (*Run.FREE_KEYS, "output", "null_realizations")
 
     calibration_realizations: Annotated[Count, Field(ge=FEWEST_CALIBRATIONS)] = 400
-    null_realizations: Annotated[int, Field(ge=0, le=1_000_000)] = 200
+    null_realizations: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
     patch: Patch | None = None
     band_powers: PublishedBandPowers | None = None
     cmb: Cmb = Cmb()
@@ -161,9 +161,13 @@ class SmicaRun(Run):
 
     @property
     def nulls(self) -> int:
-        """The residual test's draws, or 0 for no test. The user's own simulations suffice for so many."""
-        count = min(self.null_realizations, self.calibration_realizations)
-        return count if count >= FEWEST_CALIBRATIONS else 0
+        """The residual test's draws, or 0 for no test."""
+        default = min(USUAL_NULLS, self.calibration_realizations)
+        return default if self.null_realizations is None else self.null_realizations
+
+    @property
+    def simulations_used(self) -> int:
+        return max(self.realizations, self.calibration_realizations, self.nulls)
 
     def simulated(self) -> dict[str, list[tuple[Path, ...]]]:
         """The files [simulation][split] of each pattern, by its key."""
@@ -174,7 +178,7 @@ class SmicaRun(Run):
         }
 
     def pattern_files(self) -> dict[str, list[Path]]:
-        used = max(self.realizations, self.calibration_realizations)
+        used = self.simulations_used
         return {key: list(chain(*files[:used])) for key, files in self.simulated().items()}
 
     @model_validator(mode="after")
@@ -200,6 +204,13 @@ class SmicaRun(Run):
         if max(self.output.observed_maps, default=0) >= self.realizations:
             raise ValueError("output.observed_maps counts from 0; keep it under realizations")
         return self
+
+    @field_validator("null_realizations")
+    @classmethod
+    def _enough_for_a_scatter(cls, count: int | None) -> int | None:
+        if count and count < FEWEST_CALIBRATIONS:
+            raise ValueError(f"give {FEWEST_CALIBRATIONS} or more, or 0 for no residual test")
+        return count
 
     @model_validator(mode="after")
     def _data_to_blind(self) -> Self:
