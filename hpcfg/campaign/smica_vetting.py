@@ -20,10 +20,10 @@ NOISE_SURPRISE = 100  # in power; only a wrong unit is so far off the stated dep
 def check_simulations(simulator: Simulator) -> None:
     run = simulator.run
     for key, files in run.simulated().items():
-        if len(files) < (needed := max(run.realizations, run.calibration_realizations)):
+        if len(files) < (needed := run.simulations_used):
             raise InputError(
                 f"{key} matches {len(files)} simulations, counting the index from 0 and splits from 1, and "
-                f"{needed} are needed; correct it, or lower realizations and calibration_realizations"
+                f"{needed} are needed; correct it, or lower the counts of realizations"
             )
     if run.channel[0].simulations.noise:
         _check_noise(simulator)
