@@ -72,8 +72,7 @@ def check_folder(folder: Path, run: Run, identity: Identity) -> None:
             raise InputError(f"{folder} holds {(*strangers, JOURNAL)[0]} but no results of this run; {remedy}")
         return
     try:
-        # Read through today's schema, so that keys added since then take their defaults.
-        earlier = type(run).model_validate(tomllib.loads(owner.run))
+        earlier = run.as_stored(tomllib.loads(owner.run))
     except ValidationError:
         raise InputError(f"{folder} holds a run of a different campaign; {remedy}") from None
     before, now = _fixed_settings(earlier, owner), _fixed_settings(run, identity)

@@ -113,12 +113,12 @@ def _explain(error: ValidationError, schema: type[Run], settings: dict[str, Any]
 def _keys_at(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
     for name in location:
         if isinstance(name, str):
-            model = next(_models_in(model.model_fields[name].annotation))
+            model = next(models_in(model.model_fields[name].annotation))
     return list(model.model_fields)
 
 
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from models_in(argument)
     if not get_args(annotation) and isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation

@@ -1,10 +1,10 @@
-import re
+import runpy
 
 import pytest
 from support import ROOT
 
 from hpcfg.errors import InputError
-from hpcfg.files.runfile import dump_run, flat_settings, load_run
+from hpcfg.files.runfile import dump_run, load_run
 from hpcfg.files.schema import SCHEMAS, BiposhRun, SmicaRun
 from hpcfg.presets import preset_names, preset_text
 
@@ -25,11 +25,8 @@ def test_a_resolved_run_file_is_the_same_run_from_anywhere(tmp_path, schema, nam
     assert load_run(schema, str(tmp_path / "run.toml")) == run
 
 
-@pytest.mark.parametrize(("schema", "name"), RUNS)
-def test_every_key_is_documented(schema, name):
-    pages = " ".join((ROOT / "docs" / page).read_text() for page in ("run-files.md", "biposh.md"))
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`(.+?)`", pages))))
-    assert {key.rpartition(".")[2] for key, _ in flat_settings(load_run(schema, name))} <= documented
+def test_the_reference_of_keys_is_that_of_the_schema():
+    assert runpy.run_path(ROOT / "docs" / "keys.py")["page"]() + "\n" == (ROOT / "docs" / "keys.md").read_text()
 
 
 def test_paths_are_relative_to_the_run_file():

@@ -1,4 +1,4 @@
-"""The keys of run files. docs/run-files.md describes them for users."""
+"""The keys of run files. docs/keys.md is made from their docstrings."""
 
 from hpcfg.files.schema.biposh import BiposhRun
 from hpcfg.files.schema.common import MapDefaults, MapFile, Run

@@ -32,12 +32,19 @@ SPLIT_NUMBERS = (1, 2)
 
 class Data(Section):
     splits: tuple[MapFile, MapFile] | None = None
+    """Two Q/U maps with independent noise; with I too, if T is analysed."""
     frequency_ghz: PerSplit[Frequency]
+    """One value, or one for each split."""
     fwhm_arcmin: PerSplit[Fwhm]
+    """Of a Gaussian beam; one value, or one for each split."""
     fields: Literal["BB", "EE", "TT", "EB", "BE", "TB", "BT", "TE", "ET"] = "BB"
+    """The field of each split, from T, E and B, such as "TB"."""
     foreground: MapFile | None = None
+    """A Q/U template with no beam, to simulate on."""
     foreground_ghz: Frequency | None = None
+    """The template's frequency, if it is not the data's. The dust law takes it there."""
     foreground_scale: NonNegativeFloat = 1
+    """Multiplies the amplitude of a simulated foreground."""
 
     @property
     def one_frequency(self) -> bool:
@@ -48,10 +55,15 @@ class Noise(Section):
     """Of each split."""
 
     covariance: Annotated[list[MapFile], OneOrMore, Field(max_length=2)] = []
+    """A file of per-pixel covariances, or one for each split."""
     depth_uk_arcmin: PerSplit[PositiveFloat] | None = None
+    """In its place, a split's white noise of Q and U where the hits peak; or two. I has half the variance."""
     hits: MapFile | None = None
+    """Shapes that depth."""
     variance_scale: PositiveFloat = 1
+    """Multiplies the variance: 2 if the files describe both splits together."""
     window: bool = True
+    """Match the noise's spectrum to the difference of observed splits at one frequency."""
 
     @model_validator(mode="after")
     def _one_description(self) -> Self:
@@ -62,15 +74,20 @@ class Noise(Section):
 
 class Cmb(Section):
     r: Annotated[float, Field(ge=0, le=10)] = 0
+    """Of the simulations, and so of the null hypothesis."""
     a_lens: Annotated[float, Field(ge=0, le=10)] = 1
+    """The fraction of the lensing B power that they have."""
 
 
 class Simulations(Section):
     """The user's own, in place of the drawn ones."""
 
     noise: FilePattern | None = None
+    """A pattern of your own noise maps, in place of the [noise] table."""
     cmb: FilePattern | None = None
+    """The same of the CMB, which is otherwise drawn."""
     total: FilePattern | None = None
+    """The same of both together."""
 
     @property
     def patterns(self) -> dict[str, str]:
@@ -87,8 +104,11 @@ class Simulations(Section):
 
 class Mask(FileDetails):
     file: FilePath | None = None
+    """A mask; sharp, or already tapered."""
     latitude_deg: Annotated[float, Field(ge=0, lt=90)] | None = None
+    """In place of a file: cut the Galaxy up to this latitude."""
     apodize_deg: Taper = 6
+    """The taper of a sharp mask, and around holes."""
 
     @property
     def source(self) -> MapFile | None:
@@ -117,14 +137,23 @@ class Mask(FileDetails):
 
 class EstimatorTable(Section):
     kinds: Annotated[list[EstimatorKind], OneOrMore, Distinct] = list(get_args(EstimatorKind))
+    """The estimators. One of the first three is needed."""
     ell: Band = (40, 370)
+    """The band of multipoles, ends included."""
     more_bands: Annotated[list[Band], Field(max_length=16)] = []
+    """Up to 16 more, with estimators named like P_ell50-120. Their tapers stop at a third of their width."""
     taper: Annotated[int, Field(ge=0)] = 50
+    """The band's edges rise over this many multipoles."""
     max_L: Annotated[int, Field(ge=1, le=256)] = 64
+    """The resolution of the maps."""
     patch_nside: Literal[2, 4, 8, 16] = 8
+    """Its pixels are the patches of "variance" and the centres of "discs"."""
     disc_radius_deg: Annotated[float, Field(gt=0, le=30)] = 11.3
+    """A taper of 2 degrees comes on top."""
     paper_errors: bool = True
+    """Also simulate what the paper's error maps and its Figures 3 and 8 need."""
     smoothing_deg: Smoothing = 0
+    """FWHM of a Gaussian that smooths the maps of "matched", "P" and "F2"."""
 
     @model_validator(mode="after")
     def _can_be_evaluated(self) -> Self:
@@ -141,39 +170,61 @@ class EstimatorTable(Section):
 
 class Dust(Section):
     beta: Annotated[float, Field(ge=0, le=4)] = 1.59
+    """Of the modified black body that scales power to 150 GHz."""
     temperature_k: Annotated[float, Field(ge=3, le=1000)] = 19.6
+    """The same."""
 
 
 class Region(Section):
     name: Annotated[str, Field(min_length=1, max_length=60)]
+    """Each region is a circle that gets its own mean, limit and peak."""
     centre_deg: tuple[float, Annotated[float, Field(ge=-90, le=90)]]
+    """Longitude and latitude."""
     radius_deg: Annotated[float, Field(gt=0, le=180)]
+    """Of the circle."""
     coordinates: Coordinates | None = None
+    """The centre's frame, if it is not the mask's."""
 
 
 class Output(Section):
     coordinates: Coordinates | None = None
+    """The frame of the report, if it is not the mask's. The FITS maps keep the mask's."""
     smoothings_deg: Annotated[list[Smoothing], OneOrMore, Field(max_length=32)] = [2, 4, 6, 8, 10, 12, 14]
+    """Further smoothings, each with its own limits."""
     ranked: Annotated[int, Field(ge=1, le=100)] = 10
+    """How many clean places and peaks are listed."""
     separation_deg: Annotated[float, Field(gt=0, le=90)] = 15
+    """How far apart they lie at least."""
     mock_skies: Annotated[int, Field(ge=0, le=10_000)] = 0
+    """Foregrounds to draw with the measured anisotropy."""
 
 
 class BiposhRun(Run):
     FREE_KEYS = (*Run.FREE_KEYS, "estimator.smoothing_deg", "trials", "output", "region")
 
     realizations: Count = 200
+    """Simulated skies, for the mean field, the errors and the null test."""
     trials: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    """On a simulated sky: further skies that measure detection rates and test the errors."""
     data: Data
     noise: Noise | None = None
     cmb: Cmb = Cmb()
     simulations: Simulations = Simulations()
     mask: Mask
     second_mask: Mask | None = None
+    """A table like [mask], under which the data's maps are made again for comparison."""
     estimator: EstimatorTable = EstimatorTable()
     dust: Dust = Dust()
     output: Output = Output()
     region: Annotated[list[Region], Field(max_length=100)] = []
+
+    @classmethod
+    def as_stored(cls, settings: dict[str, Any]) -> Self:
+        """A record without `kinds` is of hpcfg 0.1.0, whose simulations are not what today's defaults make."""
+        if "kinds" not in settings.get("estimator", {"kinds": None}):
+            settings["estimator"] |= {"kinds": ["P", "F2"], "paper_errors": False}
+            settings["noise"]["window"] = False
+        return cls.model_validate(settings)
 
     def pattern_files(self) -> dict[str, list[Path]]:
         return {

@@ -1,7 +1,7 @@
 """The keys and kinds of value that both campaigns have."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -61,28 +61,36 @@ Taper = Annotated[float, Field(gt=0, le=45)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class MapDefaults(Section):
     """For files that do not say so themselves."""
 
     coordinates: Coordinates | None = None
+    """ "galactic", "equatorial" or "ecliptic", for files that do not say."""
     units: Units | None = None
+    """Such as "uK_CMB", for files that do not say. Covariances take the square."""
     pixel_window: bool = True
+    """Whether maps are averages over their pixels, and not samples at the centres."""
 
 
 class FileDetails(Section):
     """What is known of one very file. Its header must not contradict it."""
 
     column: str | None = None
+    """Of a mask or hits file that has several."""
     units: Units | None = None
+    """Of this very file."""
     coordinates: Coordinates | None = None
+    """The frame of this very file."""
     ordering: Literal["ring", "nested"] | None = None
+    """ "ring" or "nested", where the header does not say."""
 
 
 class MapFile(FileDetails):
     file: FilePath
+    """Its path."""
 
     @model_validator(mode="before")
     @classmethod
@@ -92,7 +100,9 @@ class MapFile(FileDetails):
 
 class Sky(Section):
     name: Annotated[list[SkyName], OneOrMore, Distinct]
+    """The sky to simulate on: "low", "medium", "high", or PySM presets such as "d10+s5"."""
     seed: Annotated[list[Seed], OneOrMore, Distinct] = [0]
+    """Chooses a built-in sky's templates."""
 
 
 class Run(Section):
@@ -102,13 +112,24 @@ class Run(Section):
     FREE_KEYS: ClassVar[tuple[str, ...]] = ("realizations", "device", "threads", "batch")
 
     seed: Seed = 0
+    """With a realization's index, it fixes all of that realization's random numbers."""
     realizations: Count = 96
+    """Simulated skies."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    """ "cpu", "gpu", or "auto" for GPUs if every rank has one."""
     threads: Annotated[int, Field(ge=1)] | None = None
+    """The most threads that a rank uses; by default its share of the cores."""
     batch: Annotated[int, Field(ge=1, le=4096)] | None = None
+    """The realizations that a rank fits side by side; by default 1 on a CPU and 24 on a GPU."""
     nside: Literal[32, 64, 128, 256, 512, 1024, 2048] | None = None
+    """The working resolution, 32 to 2048; by default from the multipoles, and no finer than the maps."""
     maps: MapDefaults = MapDefaults()
     sky: Sky | None = None
+
+    @classmethod
+    def as_stored(cls, settings: dict[str, Any]) -> Self:
+        """The run that an output folder has recorded. Keys that were added since then take their defaults."""
+        return cls.model_validate(settings)
 
     def pattern_files(self) -> dict[str, list[Path]]:
         """The files that each pattern matches, in index order, by its key as `flat_settings` spells it.

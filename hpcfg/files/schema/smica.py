@@ -36,13 +36,21 @@ class Patch(Section):
     """A hits map, or a scan. The scan's defaults are the SMICA paper's."""
 
     hits: MapFile | None = None
+    """A hits map, in any normalization. Without one, the channels' own if all have them, or else the scan."""
     ra_deg: float = 10
+    """Of the scan's centre."""
     dec_deg: Annotated[float, Field(ge=-90, le=90)] = -45
+    """Of the scan's centre."""
     field_of_view_deg: Annotated[float, Field(gt=0, le=180)] = 29
+    """Its diameter."""
     scan_deg: tuple[Annotated[float, Field(gt=0, le=360)], Annotated[float, Field(ge=0, le=180)]] = (90, 5)
+    """The boresight's throw in RA and Dec."""
     apodize_deg: Taper = 3
+    """The taper where hits end abruptly, and around blank pixels."""
     mask: MapFile | None = None
+    """An analysis mask, such as one of point sources. With observed maps, nside then defaults to theirs."""
     mask_apodize_deg: Taper = 1
+    """The taper at that mask's sharp edges and holes."""
 
     @model_validator(mode="after")
     def _scan_stops_at_the_pole(self) -> Self:
@@ -53,8 +61,11 @@ class Patch(Section):
 
 class Cmb(Section):
     a_lens: Annotated[float, Field(ge=0, le=10)] = 1
+    """The fraction of the lensing B power that is left in the maps."""
     a_lens_sigma: NonNegativeFloat = 0
+    """If not 0, a_lens is fitted under a Gaussian prior of this width."""
     r: Annotated[list[Annotated[float, Field(ge=0, le=10)]], OneOrMore, Distinct] = [0]
+    """The r to simulate."""
 
     @model_validator(mode="after")
     def _prior_stays_positive(self) -> Self:
@@ -65,10 +76,12 @@ class Cmb(Section):
 
 class Instrument(Section):
     bands: Annotated[list[Bands], OneOrMore, Distinct]
+    """ "split", "non-split" or both: the CMB-S4 of the SMICA paper."""
 
 
 class Simulations(Section):
     tensor_r: PositiveFloat
+    """The r of the channels' tensor simulations."""
 
 
 class ModelChoice(NamedTuple):
@@ -78,14 +91,23 @@ class ModelChoice(NamedTuple):
 
 class Fit(Section):
     bin_edges: Annotated[list[Multipole], Field(min_length=2, max_length=201)] = [31, 62, 93, 124, 155, 186]
+    """Bin q holds edges[q] <= ell < edges[q + 1]."""
     separation: Literal["template", "pure"] = "template"
+    """Of E and B: "template", or "pure", which needs smooth hits."""
     mode_count: Literal["calibrated", "paper"] = "calibrated"
+    """ "calibrated", or "paper" for comparing with its tables."""
     model: Annotated[list[ModelName], OneOrMore, Distinct] = [DEFAULT_MODEL]
+    """ "hybrid", "parametric", "blind" or "paper"."""
     n_fg: Annotated[list[ComponentCount], OneOrMore, Distinct] = [2]
+    """Foreground components, fewer than the distinct frequencies. "auto" counts them, and implies "blind"."""
     depth_sigma: PriorWidth = 0.2
+    """The relative width of the prior on the depth of each observed map; 0 takes it for exact."""
     chains: Annotated[int, Field(ge=2, le=64)] = 4
+    """Of NUTS."""
     warmup: Annotated[int, Field(ge=20, le=100_000)] = 200
+    """Steps of each chain."""
     draws: Annotated[int, Field(ge=20, le=100_000)] = 1000
+    """Of each chain. All chains need 800 together."""
 
     @property
     def choices(self) -> list[ModelChoice]:
@@ -115,17 +137,24 @@ class Fit(Section):
 
 class Output(Section):
     observed_maps: Annotated[list[Annotated[int, Field(ge=0)]], OneOrMore] = []
+    """Realizations of a study, counted from 0, to write out as FITS maps."""
     blinded: bool = False
+    """Hide the data's r."""
 
 
 class Skip(Section):
     """The cells of a grid that match in every key that is given."""
 
     sky: Annotated[list[SkyName], OneOrMore] = []
+    """Cells with this sky.name are left out, if they match the other keys too."""
     bands: Annotated[list[Bands], OneOrMore] = []
+    """The same for instrument.bands."""
     r: Annotated[list[float], OneOrMore] = []
+    """The same for cmb.r."""
     model: Annotated[list[ModelName], OneOrMore] = []
+    """The same for fit.model."""
     n_fg: Annotated[list[ComponentCount], OneOrMore] = []
+    """The same for fit.n_fg."""
 
     def matches(self, **cell: object) -> bool:
         return all(cell[key] in values for key, values in self if values)
@@ -133,14 +162,18 @@ class Skip(Section):
 
 class PublishedBandPowers(Section):
     dataset: FilePath
+    """A .dataset file in the BICEP/Keck format. Its BB spectra are fitted, with no simulations."""
     modes: list[PositiveFloat]
+    """The effective number of modes in each bin that it uses."""
 
 
 class SmicaRun(Run):
     FREE_KEYS = (*Run.FREE_KEYS, "output", "null_realizations")
 
     calibration_realizations: Annotated[Count, Field(ge=FEWEST_CALIBRATIONS)] = 400
+    """Separate simulations for noise, leakage, transfer and mode counts."""
     null_realizations: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    """Draws for the residual test, or 0 for none; by default 200, or calibration_realizations if fewer."""
     patch: Patch | None = None
     band_powers: PublishedBandPowers | None = None
     cmb: Cmb = Cmb()

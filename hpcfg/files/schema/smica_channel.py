@@ -15,8 +15,11 @@ class SimulationFiles(Section):
     """One channel's own simulations, which have been through all that its map has."""
 
     scalar: FilePattern | None = None
+    """A pattern of your own maps of the lensed CMB with r = 0."""
     tensor: FilePattern | None = None
+    """The same of tensor modes alone."""
     noise: FilePattern | None = None
+    """The same of noise alone."""
 
     @model_validator(mode="after")
     def _skies_come_in_pairs(self) -> Self:
@@ -29,18 +32,31 @@ class SimulationFiles(Section):
 
 class ChannelTable(Section):
     frequency_ghz: Frequency
+    """The centre of the band."""
     fwhm_arcmin: Fwhm | None = None
+    """Of a Gaussian beam."""
     beam: FilePath | None = None
+    """In its place, a table of B_ell without the pixel window."""
     transfer: FilePath | None = None
+    """A table of the share of power that filtering leaves, of sky and noise alike."""
     depth_uk_arcmin: PositiveFloat
+    """White noise of Q and U where the hits peak, in the mean of all splits and before any transfer."""
     ell_knee: NonNegativeFloat = 0
+    """The noise is white times 1 + (ell_knee / ell)^alpha_knee."""
     alpha_knee: Annotated[float, Field(ge=0, le=10)] = 0
+    """The slope of that noise, as a positive number."""
     gain_sigma: PriorWidth = 0
+    """If not 0, the gain is fitted under a Gaussian prior of this relative width."""
     bandpass: FilePath | None = None
+    """A table of GHz and the response to spectral radiance, for emission laws and simulated skies."""
     hits: MapFile | None = None
+    """This channel's own hits map, in place of the patch's."""
     map: MapFile | None = None
+    """The observed Q/U map."""
     splits: Annotated[list[MapFile], Field(min_length=2, max_length=32)] | None = None
+    """In its place, 2 to 32 maps with independent noise, whose plain mean is the channel's map."""
     foreground: MapFile | None = None
+    """A Q/U foreground with no beam, to simulate on."""
     simulations: SimulationFiles = SimulationFiles()
 
     @property

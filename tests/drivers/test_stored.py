@@ -1,0 +1,37 @@
+"""Folders that earlier releases wrote. The files in tests/stored are never made again."""
+
+import lzma
+
+import numpy as np
+import pytest
+from support import ROOT, assert_outputs_complete, datasets, launch
+
+pytestmark = pytest.mark.slow
+
+KEPT_SETTINGS = {
+    "smica": [],
+    "biposh": ['estimator.kinds=["P", "F2"]', "estimator.paper_errors=false", "noise.window=false"],
+}
+A_RESULT = {"smica": "cells/low_non-split_r0_hybrid2/covariance", "biposh": "estimators/F2/chance_lm"}
+
+
+@pytest.mark.parametrize("campaign", ["smica", "biposh"])
+def test_a_folder_of_0_1_0_is_reported_and_extended(tmp_path, campaign):
+    old = tmp_path / "old"
+    old.mkdir()
+    (old / "results.h5").write_bytes(
+        lzma.decompress((ROOT / "tests/stored" / f"{campaign}-0.1.0.h5.xz").read_bytes())
+    )
+    launch("hpcfg", "report", old)
+    assert_outputs_complete(old)
+    before, rerun = (
+        datasets(old)[A_RESULT[campaign]],
+        ["hpcfg", campaign, old / "run.toml", "--set=realizations=5"],
+    )
+    if campaign == "biposh":
+        assert "noise.window was False" in launch(*rerun, "--out", old, check=False).stderr
+    for out in (old, tmp_path / "fresh"):
+        launch(*rerun, "--out", out, *(f"--set={each}" for each in KEPT_SETTINGS[campaign]))
+    extended, fresh = (datasets(out)[A_RESULT[campaign]] for out in (old, tmp_path / "fresh"))
+    np.testing.assert_array_equal(extended[: len(before)], before)
+    np.testing.assert_allclose(extended, fresh, atol=1e-5 * np.abs(fresh).max())
