@@ -145,11 +145,14 @@ def _study_verdict(summary: Summary) -> list[str]:
         alike.setdefault(key, []).append((cell["r_mean"], cell["sigma_mean"]))
     if skies := dict.fromkeys(key[0] for key, estimates in alike.items() if _disagree(estimates)):
         sentences.append(f"r DEPENDS on the foreground model on these skies: {', '.join(skies)}.")
-    if failed := [cell for cell in cells if cell["unconverged"]]:
-        count = sum(cell["unconverged"] for cell in failed)
+    if failures := summary.get("failed_fits"):
         sentences.append(
-            f"{count} fits did NOT converge even when extended, and are included, in {among(failed)}."
+            f"{len(failures)} fits FAILED with an error and are left out; summary.json lists them."
         )
+    stuck = {cell["name"]: cell["unconverged"] - cell.get("failed", 0) for cell in cells}
+    if count := sum(stuck.values()):
+        where = among([cell for cell in cells if stuck[cell["name"]]])
+        sentences.append(f"{count} fits did NOT converge even when extended, and are included, in {where}.")
     else:
-        sentences.append("Every simulated fit converged.")
+        sentences.append(f"Every {'other ' * bool(failures)}simulated fit converged.")
     return sentences

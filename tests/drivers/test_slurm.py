@@ -29,7 +29,7 @@ print(f"{ranks.rank}:{share.threads}:{devices.os.environ['CUDA_VISIBLE_DEVICES']
 @pytest.fixture(scope="module")
 def slurm():
     if os.geteuid() != 0 or not shutil.which("slurmctld", path="/usr/sbin"):
-        pytest.skip("needs root, and the Slurm that .ci/install-slurm installs")
+        pytest.skip("needs root, and the Slurm that .ci/install-system installs")
     # Not under pytest's own folder, since the paths of sockets have to be short.
     with tempfile.TemporaryDirectory() as folder, slurm_cluster(Path(folder)) as inside:
         yield inside
