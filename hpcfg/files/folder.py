@@ -22,7 +22,7 @@ from hpcfg.files.timings import TIMINGS
 OWNER = f"{JOURNAL}/owner.json"  # stands in for results.h5 until that is written
 DATASET = "band_powers.dataset"  # names further files
 FIGURES = "report_figures"
-OUTPUTS = ("summary.json", "report.html", FIGURES, "run.toml", "maps", "observed", "sacc", TIMINGS)
+OUTPUTS = ("summary.json", "report.html", FIGURES, "run.toml", "maps", "observed", "sacc", "chains", TIMINGS)
 
 
 @dataclass(frozen=True)
