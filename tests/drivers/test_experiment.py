@@ -56,16 +56,19 @@ def test_getdist_opens_the_chains(launches):
 
 def test_blinding_hides_r_everywhere_and_lifts_with_no_fit(launches):
     blinded, log, lifted, second_log = launches
-    assert not re.search(r"(calibrate|data|fit): ", second_log)
+    assert not re.search(r"(calibrate|data|fit|null): ", second_log)
     shown, hidden = summary_of(lifted)["data"], summary_of(blinded)["data"]
     assert hidden["blinded"] and "BLINDED" in log and "GAIN error at 95 GHz" in log
     text = log + (blinded / "summary.json").read_text() + (blinded / "report.html").read_text()
     for key in "r", "sigma", "r_map", "r_95", "sigma_fisher":
         assert hidden[key] is None and repr(shown[key]) not in text
+    assert hidden["residual_test"]["bias"] is None
+    assert hidden["residual_test"]["p_value"] == shown["residual_test"]["p_value"]
     assert "The data give" not in text and "MAP r" not in text
     assert all(row["value"] is None for row in hidden["checks"]["stability"])
     written = {str(path.relative_to(blinded)) for path in blinded.rglob("*.*")}
-    assert {name for name in written if "fitted_" not in name} == {
+    assert {name for name in written if "fitted_" not in name and "figure_" not in name} == {
+        "maps/residual_significance.fits",
         "results.h5",
         "summary.json",
         "report.html",
