@@ -35,6 +35,9 @@ class Simulations:
     noise: list[PixelNoise]  # empty where the user's files bring it
     cmb_cl: Mapping[str, FloatArray]
     power_law: PowerLaw  # of the foreground's cross-power between the sides
+    # Evaluated once: a power can differ in its last bit from call to call, and P would amplify that.
+    drawn_cl: Mapping[str, FloatArray]
+    dust_shares: FloatArray  # each side's power [side, 1] over that cross-power
 
     @classmethod
     def matching(cls, run: BiposhRun, data: SplitData, pure: PureB, modes: Mapping[str, ComplexArray]) -> Self:
@@ -55,7 +58,11 @@ class Simulations:
             noise = [
                 replace(each, window=windows[split.field]) for each, split in zip(noise, splits, strict=True)
             ]
-        return cls(run, data.geometry, splits, noise, data.cmb_cl, PowerLaw.fit(crossed, totals, bins))
+        ratio = dust_scaling(run.data.frequency_ghz[0], run.data.frequency_ghz[-1], **run.dust.model_dump())
+        shares = np.ones((2, 1)) if run.data.one_frequency else np.array([[1 / ratio], [ratio]])
+        law = PowerLaw.fit(crossed, totals, bins)
+        drawn_cl = {field: law.spectrum(field, splits[0].sky_lmax) for field in run.data.fields}
+        return cls(run, data.geometry, splits, noise, data.cmb_cl, law, drawn_cl, shares)
 
     @property
     def alike(self) -> bool:
@@ -80,12 +87,10 @@ class Simulations:
         """The fields are drawn independently of one another."""
         split, fields = self.splits[0], self.run.data.fields
         drawn = {
-            field: split.masked(
-                draw_alm(streams.generator("foreground", field), self.power_law.spectrum(field, split.sky_lmax))
-            )
-            for field in set(fields)
+            field: split.masked(draw_alm(streams.generator("foreground", field), spectrum))
+            for field, spectrum in self.drawn_cl.items()
         }
-        return np.array([drawn[field] for field in fields]) * np.sqrt(self._dust_shares)
+        return np.array([drawn[field] for field in fields]) * np.sqrt(self.dust_shares)
 
     def cmb_and_noise_cl(self) -> tuple[FloatArray, FloatArray]:
         """The power [side, ell] of CMB and noise, and their cross-power."""
@@ -110,15 +115,7 @@ class Simulations:
         """The same for the isotropic foreground."""
         first, second = self.run.data.fields[0], self.run.data.fields[1]
         spectra = np.array([self.power_law.spectrum(field, self.geometry.top_ell) for field in (first, second)])
-        return spectra * self._dust_shares, spectra[0] * (first == second)
-
-    @property
-    def _dust_shares(self) -> FloatArray:
-        """Each side's power [side, 1] over their cross-power."""
-        frequencies = self.run.data.frequency_ghz
-        return dust_scaling(frequencies[0], frequencies[-1], **self.run.dust.model_dump()) ** np.array(
-            [[-1.0], [1.0]]
-        )
+        return spectra * self.dust_shares, spectra[0] * (first == second)
 
     def _read(self, pattern: str, index: int, side: int) -> ComplexArray:
         source, split = MapFile(file=file_of(pattern, index, split=SPLIT_NUMBERS[side])), self.splits[side]

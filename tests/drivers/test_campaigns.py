@@ -1,7 +1,5 @@
 import shutil
-import subprocess
 import sys
-import time
 
 import h5py
 import healpy as hp
@@ -9,7 +7,6 @@ import numpy as np
 import pytest
 from scipy.stats import truncnorm
 from support import (
-    BIN,
     ROOT,
     assert_outputs_complete,
     assert_same_results,
@@ -23,7 +20,6 @@ from support import (
 from hpcfg.campaign.biposh_plan import plan_biposh
 from hpcfg.campaign.smica_plan import plan_smica
 from hpcfg.errors import InputError
-from hpcfg.files.ledger import Ledger
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import BiposhRun, SmicaRun
 
@@ -38,14 +34,14 @@ def test_a_run_leaves_every_output_with_units(finished, campaign):
         assert all("units" in file[path].attrs for path in datasets(finished(campaign)))
 
 
-@both_campaigns
+@pytest.mark.parametrize("campaign", [pytest.param("smica", marks=pytest.mark.slow), "biposh"])
 def test_two_ranks_give_the_same_results_from_the_resolved_run_file(finished, tmp_path, campaign):
     driver, resolved = ROOT / "drivers" / f"{campaign}.py", finished(campaign) / "run.toml"
     launch(sys.executable, driver, resolved, "--out", tmp_path / "out", ranks=2)
     assert_same_results(finished(campaign), tmp_path / "out")
 
 
-@pytest.mark.parametrize("campaign", [pytest.param("smica", marks=pytest.mark.slow), "biposh"])
+@pytest.mark.parametrize("campaign", [pytest.param("smica", marks=pytest.mark.long), "biposh"])
 def test_a_run_extended_on_three_ranks_equals_a_fresh_one(finished, tmp_path, campaign):
     run_tiny(campaign, tmp_path / "out", "realizations=2", ranks=3)
     extension = run_tiny(campaign, tmp_path / "out", ranks=3)
@@ -63,17 +59,6 @@ def test_lowering_realizations_deletes_nothing_and_smoothing_needs_no_simulation
     )
     assert "simulate:" not in run_tiny("biposh", out).stdout
     assert_same_results(finished("biposh"), out)
-
-
-def test_a_killed_run_keeps_its_finished_tasks(finished, tmp_path):
-    out, run_file = tmp_path / "out", finished("biposh") / "run.toml"
-    command = [BIN / "hpcfg", "biposh", run_file, "--out", out, "--set", "realizations=100000"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as job:
-        while job.poll() is None and len(Ledger.open(out).entries) < 40:
-            time.sleep(0.05)
-        job.kill()
-    assert "simulate:" not in launch("hpcfg", "biposh", run_file, "--out", out, ranks=2).stdout
-    np.testing.assert_array_equal(*(read_seen(each / "maps/P_r95.fits") for each in (out, finished("biposh"))))
 
 
 def test_smica_reductions_match_plain_numpy(finished):

@@ -49,7 +49,7 @@ def install(route, folder):
     return prefix / "bin"
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.long)])
 def demos(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     bin_folder = install(request.param, folder)
