@@ -1,11 +1,11 @@
-"""Print the tables of docs/performance.md: `python benchmarks/run.py [PART]...`, on Linux."""
+"""Print the table of docs/performance.md: `python benchmarks/run.py [PART]...`, on Linux."""
 
 import os
 import sys
 from importlib import import_module
 from itertools import chain
 
-PARTS = ["grid", "sampling", "simulation", "cleaning", "isotropy", "commands", "memory"]
+PARTS = ["grid", "sampling", "simulation", "cleaning", "isotropy", "commands"]
 
 # Before any library counts the cores.
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
@@ -22,11 +22,10 @@ def main(parts):
     from hpcfg.parallel.devices import Share, start_jax
 
     start_jax(Share(1, None), cache_folder() / "jax")  # for both sides alike
-    if timed := [part for part in parts if part != "memory"]:
-        rows = (row for part in timed for row in import_module(part).rows())
-        print_table(["Work", "hpcfg", "Baseline", "Ratio", "Floor"], rows)
-    if "memory" in parts:
-        print_table(["Run at Nside 512", "Realizations", "Peak memory"], import_module("memory").rows())
+    print_table(
+        ["Work", "hpcfg", "Baseline", "Ratio", "Floor"],
+        (row for part in parts for row in import_module(part).rows()),
+    )
 
 
 if __name__ == "__main__":

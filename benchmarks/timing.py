@@ -30,7 +30,7 @@ def transform_share(job):
 
 
 def duration(seconds):
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
+    return f"{float(f'{seconds:.3g}'):g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
 
 
 def race(work, ours, theirs, repeats=5):
