@@ -10,6 +10,8 @@ from support import ROOT, assert_outputs_complete, datasets, launch, read_seen, 
 
 pytestmark = pytest.mark.slow
 
+FEW_NULLS = "--set=null_realizations=20"  # the residual test has its own validation
+
 
 def beside_the_data(example, data, folder):
     for path in data.iterdir():
@@ -19,7 +21,7 @@ def beside_the_data(example, data, folder):
 
 def test_forecast_on_real_foregrounds_and_its_observed_maps(shared_data, tmp_path):
     run_file = beside_the_data("so_forecast.toml", shared_data / "so_d1s1", tmp_path)
-    launch("hpcfg", "smica", run_file, "--out", tmp_path / "study", ranks=2)
+    launch("hpcfg", "smica", run_file, "--out", tmp_path / "study", FEW_NULLS, ranks=2)
     null, hybrid_null, injected, hybrid = summary_of(tmp_path / "study")["cells"]
     print(hybrid_null, hybrid, sep="\n")
     assert abs(hybrid_null["r_mean"]) < hybrid_null["sigma_mean"] / 3
@@ -36,6 +38,7 @@ def test_forecast_on_real_foregrounds_and_its_observed_maps(shared_data, tmp_pat
         tmp_path / "data",
         "--set=seed=2",
         "--set=realizations=16",
+        FEW_NULLS,
         ranks=2,
     )
     assert_outputs_complete(tmp_path / "data")
