@@ -41,6 +41,7 @@ def test_two_ranks_give_the_same_results_from_the_resolved_run_file(finished, tm
     assert_same_results(finished(campaign), tmp_path / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("campaign", [pytest.param("smica", marks=pytest.mark.long), "biposh"])
 def test_a_run_extended_on_three_ranks_equals_a_fresh_one(finished, tmp_path, campaign):
     run_tiny(campaign, tmp_path / "out", "realizations=2", ranks=3)
@@ -49,6 +50,7 @@ def test_a_run_extended_on_three_ranks_equals_a_fresh_one(finished, tmp_path, ca
     assert_same_results(finished(campaign), tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_lowering_realizations_deletes_nothing_and_smoothing_needs_no_simulations(finished, tmp_path):
     out = shutil.copytree(finished("biposh"), tmp_path / "out")
     assert "simulate:" not in run_tiny("biposh", out, "realizations=20", "estimator.smoothing_deg=20").stdout
