@@ -7,9 +7,9 @@ import numpy as np
 from hpcfg.arrays import Array
 from hpcfg.biposh.maps import upper_limit
 from hpcfg.campaign.biposh_findings import Findings
+from hpcfg.names import ALARM_P
 from hpcfg.parallel.rows import Row, Rows
 
-ALARM_P = 0.01
 SKIES = ("clean", "contaminated")
 
 

@@ -19,8 +19,8 @@ from hpcfg.campaign.smica_residual import (
     path_of,
 )
 from hpcfg.files.results import Record
+from hpcfg.names import ALARM_P
 from hpcfg.residual.inference import Finding, Null
-from hpcfg.smica.significance import FALSE_ALARM
 from hpcfg.smica.survey import LOWEST_WINDOW
 
 Summary = dict[str, Any]
@@ -32,9 +32,7 @@ def judge_data(
     """The map of where the residual is, and `residual_test` of the summary."""
     case, survey, null = test.cases[DATA], test.plan.survey, _null(test, stack, DATA)
     cleaned = survey.combine(b_modes, case.weights)
-    finding = _finding(
-        test, DATA, null, case.signature.features(cleaned), {key: stored[f"data/{key}"] for key in FIT_KEYS}
-    )
+    finding = _finding(null, case.signature.features(cleaned), {key: stored[f"data/{key}"] for key in FIT_KEYS})
     (draws,) = stack(NULL_STAGE, test.plan.run.nulls, [path_of(DATA, "null_local")]).values()
     local = np.einsum("f,nfl->nl", null.weights, np.concatenate([case.signature.local(cleaned)[None], draws]))
     local = local - local[1:].mean(axis=0)
@@ -62,7 +60,7 @@ def judge_cells(test: ResidualTest, stack: StageStack) -> tuple[Record, dict[str
             stack(FEATURE_STAGE, count, [path_of(cell.name, "features")]).values(),
         )
         fits = good_fits(stack, cell, count)
-        findings = [_finding(test, cell.name, null, features[index], fit) for index, fit in fits.items()]
+        findings = [_finding(null, features[index], fit) for index, fit in fits.items()]
         columns = {
             key: np.array(values)
             for key, values in zip(Finding._fields, zip(*findings, strict=True), strict=True)
@@ -70,9 +68,9 @@ def judge_cells(test: ResidualTest, stack: StageStack) -> tuple[Record, dict[str
         for key in ("sigma", "p_value", "residual_r", "bias", "bias_sigma"):
             datasets[path_of(cell.name, f"test_{key}")] = rows = np.full(count, np.nan)
             rows[list(fits)] = columns[key]
-        poor = [stats.chi2.sf(fit["chi2"], fit["dof"]) < FALSE_ALARM for fit in fits.values()]
+        poor = [stats.chi2.sf(fit["chi2"], fit["dof"]) < ALARM_P for fit in fits.values()]
         summaries[cell.name] = {
-            "detection_rate": np.mean(columns["p_value"] < FALSE_ALARM),
+            "detection_rate": np.mean(columns["p_value"] < ALARM_P),
             "chi2_detection_rate": np.mean(poor),
             **{f"{key}_mean": columns[key].mean() for key in ("sigma", "residual_r", "bias", "bias_sigma")},
         }
@@ -88,7 +86,7 @@ def _null(test: ResidualTest, stack: StageStack, name: str) -> Null:
     return Null.of(draws, changes, shares, case.expected, case.signature.total)
 
 
-def _finding(test: ResidualTest, name: str, null: Null, features: Array, fit: Record) -> Finding:
+def _finding(null: Null, features: Array, fit: Record) -> Finding:
     return null.judge(
         features, fit["cmb_weights"], fit["covariance"], r=fit["r_map"], r_sigma=fit["sigma_fisher"]
     )

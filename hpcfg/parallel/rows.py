@@ -31,7 +31,7 @@ class Rows:
         world = self.world
         mine = [measure(self._read(paths, index)) for index in range(world.rank, self.count, world.size)]
         world.wait()
-        by_rank = world.comm.allgather(mine)
+        by_rank = world.gather(mine)
         rows = [by_rank[index % world.size][index // world.size] for index in range(self.count)]
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 

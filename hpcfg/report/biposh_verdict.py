@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from hpcfg.names import ALARM_P
 from hpcfg.report.page import Table, number
 
 Summary = dict[str, Any]
-
-ALARM_P = 0.01
 
 
 def lead_of(summary: Summary) -> str:

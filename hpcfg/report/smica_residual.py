@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from hpcfg.names import ALARM_P
 from hpcfg.report.page import MILLI, Table, number
 from hpcfg.report.smica_checks import Summary
 
-ALARM_P = 0.01
 ALARM_SIGMA = 2  # of the predicted bias
 
 
