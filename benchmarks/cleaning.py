@@ -13,7 +13,7 @@ from timing import race
 
 import hpcfg
 from hpcfg import smica
-from hpcfg.campaign.smica_tasks import cmb_and_noise, cmb_of
+from hpcfg.campaign.smica.study import cmb_and_noise, cmb_of
 
 
 def pure_b(nside, lmax, *, prepared):

@@ -9,8 +9,8 @@ from sampling import with_paper
 from simulation import calibrated, with_healpy
 from timing import Row, duration, fastest
 
-from hpcfg.campaign.smica_plan import plan_smica
-from hpcfg.campaign.smica_tasks import calibrate
+from hpcfg.campaign.smica.plan import plan_smica
+from hpcfg.campaign.smica.study import calibrate
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import SmicaRun
 

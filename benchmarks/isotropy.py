@@ -6,8 +6,8 @@ import numpy as np
 from timing import Row, duration, fastest, transform_share
 
 from hpcfg.biposh import Estimator
-from hpcfg.campaign.biposh_plan import plan_biposh
-from hpcfg.campaign.biposh_tasks import Simulator
+from hpcfg.campaign.biposh.plan import plan_biposh
+from hpcfg.campaign.biposh.tasks import Simulator
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import BiposhRun
 from hpcfg.sphere.alm import draw_alm

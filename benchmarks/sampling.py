@@ -12,7 +12,7 @@ from simulation import calibrated, demo_plan
 from timing import Row, fastest
 
 from hpcfg import smica
-from hpcfg.campaign.smica_tasks import cmb_of, simulated_b_modes
+from hpcfg.campaign.smica.study import cmb_of, simulated_b_modes
 from hpcfg.smica.likelihood import Likelihood
 from hpcfg.smica.peak import cost
 

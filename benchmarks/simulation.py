@@ -6,8 +6,8 @@ import healpy as hp
 import numpy as np
 from timing import race
 
-from hpcfg.campaign.smica_plan import plan_smica
-from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, Study, calibrate, cmb_of, simulated_b_modes
+from hpcfg.campaign.smica.plan import plan_smica
+from hpcfg.campaign.smica.study import CALIBRATION_FIELDS, Study, calibrate, cmb_of, simulated_b_modes
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import SmicaRun
 from hpcfg.sky.noise import noise_spectrum

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from hpcfg.campaign.biposh_errors import Measurement
-from hpcfg.campaign.biposh_export import export_mock
-from hpcfg.campaign.biposh_plan import plan_biposh
-from hpcfg.campaign.biposh_reduction import leading, reduce_biposh
-from hpcfg.campaign.biposh_tasks import SIMULATION_STAGE, TRIAL_STAGE, Simulator, trial
+from hpcfg.campaign.biposh.export import export_mock
+from hpcfg.campaign.biposh.measurement import Measurement
+from hpcfg.campaign.biposh.plan import plan_biposh
+from hpcfg.campaign.biposh.reduction import leading, reduce_biposh
+from hpcfg.campaign.biposh.tasks import SIMULATION_STAGE, TRIAL_STAGE, Simulator, trial
 from hpcfg.campaign.command import campaign_command
 from hpcfg.campaign.job import Job
 from hpcfg.files.schema import BiposhRun

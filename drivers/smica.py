@@ -6,24 +6,25 @@ from functools import partial
 from hpcfg.arrays import Array
 from hpcfg.campaign.command import campaign_command
 from hpcfg.campaign.job import Job
-from hpcfg.campaign.smica_analysis import PRODUCTS, Analysis, Replicas, calibrate_maps, refuse_earlier_analysis
-from hpcfg.campaign.smica_blinding import DATA_STAGE, stored_fit
-from hpcfg.campaign.smica_dataset import DatasetPlan
-from hpcfg.campaign.smica_export import export_realization
-from hpcfg.campaign.smica_findings import reduce_analysis
-from hpcfg.campaign.smica_plan import Observed, SmicaPlan, plan_smica
-from hpcfg.campaign.smica_reduction import FIT_STAGE, Stack, reduce_study, residual_maps
-from hpcfg.campaign.smica_residual import (
+from hpcfg.campaign.smica.analysis import PRODUCTS, Analysis, Replicas, calibrate_maps, refuse_earlier_analysis
+from hpcfg.campaign.smica.analysis_reduction import reduce_analysis
+from hpcfg.campaign.smica.blinding import DATA_STAGE, stored_fit
+from hpcfg.campaign.smica.dataset import DatasetPlan
+from hpcfg.campaign.smica.export import export_realization
+from hpcfg.campaign.smica.plan import Observed, SmicaPlan, plan_smica
+from hpcfg.campaign.smica.reduction import FIT_STAGE, reduce_study, residual_maps
+from hpcfg.campaign.smica.residual import (
     FEATURE_STAGE,
     NULL_STAGE,
     RESPONSE_DRAWS,
     RESPONSE_STAGE,
     ResidualTest,
 )
-from hpcfg.campaign.smica_residual_reduction import Summary, judge_cells, judge_data
-from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, CALIBRATION_STAGE, Study, calibrate
+from hpcfg.campaign.smica.residual_reduction import judge_cells, judge_data
+from hpcfg.campaign.smica.study import CALIBRATION_FIELDS, CALIBRATION_STAGE, Study, calibrate
 from hpcfg.files.cache import cache_folder
-from hpcfg.files.results import Record
+from hpcfg.files.ledger import Ledger
+from hpcfg.files.results import Record, Summary
 from hpcfg.files.schema import SmicaRun
 from hpcfg.parallel.devices import start_jax
 from hpcfg.parallel.moments import Moments, moments_on_root
@@ -73,14 +74,14 @@ def analyse_maps(job: Job[SmicaRun], plan: SmicaPlan, observed: Observed) -> Non
 
 
 def _test_cells(job: Job[SmicaRun], study: Study) -> tuple[Record, dict[str, Summary]]:
-    test = _prepared(job, job.world.on_root(partial(ResidualTest.of_study, study, job.stack)))
+    test = _prepared(job, job.world.on_root(partial(ResidualTest.of_study, study, job.ledger)))
     job.scatter(FEATURE_STAGE, job.run.realizations, partial(test.features, job.ledger))
-    return job.world.on_root(partial(judge_cells, test, job.stack))
+    return job.world.on_root(partial(judge_cells, test, job.ledger))
 
 
 def _test_data(job: Job[SmicaRun], replicas: Replicas, fit: Record) -> tuple[Record, Summary]:
     test = _prepared(job, ResidualTest.of_data(replicas, fit))
-    return job.world.on_root(partial(judge_data, test, job.stack, fit, replicas.analysis.data.mean[B]))
+    return job.world.on_root(partial(judge_data, test, job.ledger, fit, replicas.analysis.data.mean[B]))
 
 
 def _prepared(job: Job[SmicaRun], test: ResidualTest) -> ResidualTest:
@@ -90,14 +91,15 @@ def _prepared(job: Job[SmicaRun], test: ResidualTest) -> ResidualTest:
 
 
 def _draws(job: Job[SmicaRun], path: str) -> Array:
-    return job.stack(CALIBRATION_STAGE, job.run.calibration_realizations, [path])[path]
+    group, name = path.split("/")
+    return job.ledger.stack(CALIBRATION_STAGE, job.run.calibration_realizations, group, [name])[name]
 
 
 def _finish(
-    job: Job[SmicaRun], plan: SmicaPlan, reduce: Callable[[Moments, Stack], Record], more: Record
+    job: Job[SmicaRun], plan: SmicaPlan, reduce: Callable[[Moments, Ledger], Record], more: Record
 ) -> None:
     residuals = moments_on_root(job.world, job.run.realizations, partial(residual_maps, plan, job.ledger))
-    job.finish(lambda: {**reduce(residuals, partial(job.stack, FIT_STAGE, job.run.realizations)), **more})
+    job.finish(lambda: {**reduce(residuals, job.ledger), **more})
 
 
 if __name__ == "__main__":

@@ -7,4 +7,3 @@ Bands = Literal["split", "non-split"]
 ModelName = Literal["hybrid", "parametric", "blind", "paper"]
 DEFAULT_MODEL: Final = "hybrid"
 FEWEST_DRAWS = 800  # over all chains: twice the effective number that convergence asks for
-ALARM_P = 0.01  # under which an isotropy test counts as a detection, in rates and in verdicts alike

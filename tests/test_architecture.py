@@ -3,7 +3,7 @@ import ast
 import pytest
 from support import ROOT
 
-EVERYWHERE = {"arrays", "errors", "names"}
+EVERYWHERE = {"arrays", "errors", "names", "statistics"}
 PHYSICS = {"sphere", "sky"}
 MAY_IMPORT = {
     "sphere": set(),

@@ -4,11 +4,7 @@ import numpy as np
 
 from hpcfg.arrays import ComplexArray, FloatArray
 from hpcfg.sphere.alm import cross_spectrum
-
-
-def rank_p_value(value: float, simulated: FloatArray) -> float:
-    """The chance of a value as high. It cannot fall below 1 / (simulations + 1)."""
-    return float((1 + np.sum(simulated >= value)) / (1 + simulated.size))
+from hpcfg.statistics import rank_p_value
 
 
 def anisotropy_spectrum(estimate: ComplexArray, isotropic: ComplexArray) -> FloatArray:

@@ -14,7 +14,7 @@ from hpcfg.files.schema import MapFile, Run
 from hpcfg.sphere.alm import filter_alm
 from hpcfg.sphere.filters import low_pass, pixel_window
 from hpcfg.sphere.masks import is_observed
-from hpcfg.sphere.resample import Frame, frame_change, polarization_alm, resample_polarization, resample_support
+from hpcfg.sphere.resample import Frame, frame_change, resample_stokes, resample_support, stokes_alm
 
 FINEST_ELL_PER_NSIDE = 2.5  # beyond this, HEALPix's quadrature is off by more than a per cent
 ELL_MARGIN = 24  # a mask mixes multipoles this far above the analysis into it
@@ -75,13 +75,13 @@ class Geometry:
         if sky.nside == self.nside and self.rotation(sky) is None:
             return values, self.pixel_window(sky.nside)
         anti_alias = low_pass(self.top_ell + ELL_MARGIN // 2, self.lmax)
-        qu = resample_polarization(values, self.nside, self.rotation(sky), anti_alias)
+        qu = resample_stokes(values, self.nside, self.rotation(sky), anti_alias)
         return qu, anti_alias * self.pixel_window(sky.nside)
 
     def template(self, sky: SkyMap) -> tuple[ComplexArray, BoolArray]:
         """A foreground's E and B with no pixel window, and where its map has data."""
         rotation = self.rotation(sky)
-        alm = filter_alm(polarization_alm(sky.values, self.lmax, rotation), 1 / self.pixel_window(sky.nside))
+        alm = filter_alm(stokes_alm(sky.values, self.lmax, rotation), 1 / self.pixel_window(sky.nside))
         return alm, resample_support(is_observed(sky.values), self.nside, rotation)
 
 

@@ -15,7 +15,7 @@ from hpcfg.sphere.resample import resample_covariance, resample_mask
 READER_REVISION = 1  # part of the cache key: raise it with any change that alters a reduced input
 
 
-def reduced_polarization(
+def reduced_stokes(
     source: MapFile, defaults: MapDefaults, frequency_ghz: float, geometry: Geometry, fields: str = "QU"
 ) -> tuple[FloatArray, FloatArray]:
     """Q/U or I, and what has smoothed them [ell] besides the beam."""

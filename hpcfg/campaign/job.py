@@ -11,9 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, cast
 
-import numpy as np
-
-from hpcfg.arrays import Array
 from hpcfg.campaign.clock import PREPARE, REDUCE, REPORT, WRITE, Clock, peak_memory_gb
 from hpcfg.errors import InputError
 from hpcfg.files.folder import Identity, check_folder, claim_folder
@@ -107,11 +104,6 @@ class Job(Generic[RunT]):
     def scatter_batches(self, stage: str, count: int, work: BatchWork) -> None:
         """The same, for `work` that takes up to `batch` tasks at a time."""
         self._scatter(stage, count, work, self.batch)
-
-    def stack(self, stage: str, count: int, paths: Sequence[str]) -> dict[str, Array]:
-        """Small results of a finished stage, as [task, ...] by path. Any one rank may call it."""
-        records = [self.ledger.read(stage, index, paths) for index in range(count)]
-        return {path: np.array([record[path] for record in records]) for path in records[0]}
 
     def finish(self, reduce: Callable[[], Record]) -> None:
         """Write results.h5, with what `reduce` returns on the root, and then all that is made from it."""

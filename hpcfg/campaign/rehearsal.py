@@ -60,6 +60,10 @@ class _Samples(Ledger):
             raise _Enough  # a driver that reads its records one by one has come to its reduction
         return super().read(stage, index, paths)
 
+    def stack(self, stage: str, count: int, group: str, names: Iterable[str]) -> dict[str, Array]:
+        few = super().stack(stage, self.rows()[stage], group, names)
+        return {name: rows.take(range(count), axis=0, mode="wrap") for name, rows in few.items()}
+
 
 class _Sampling(Job[Any]):
     """Does the first few tasks of each stage, in a folder of its own. They then stand in for all the tasks."""
@@ -72,10 +76,6 @@ class _Sampling(Job[Any]):
         prepared, self.ledger = plan(self.run), self.samples
         say("The inputs are good. Timing a few tasks.")
         return prepared
-
-    def stack(self, stage: str, count: int, paths: Sequence[str]) -> dict[str, Array]:
-        few = [Ledger.read(self.samples, stage, index, paths) for index in range(self.samples.rows()[stage])]
-        return {path: np.array([few[index % len(few)][path] for index in range(count)]) for path in few[0]}
 
     def finish(self, reduce: Callable[[], Record]) -> None:
         raise _Enough

@@ -20,7 +20,7 @@ from hpcfg.sky.foregrounds import BUILT_IN, SKY_REVISION, built_in_models, emiss
 from hpcfg.sky.streams import Streams
 from hpcfg.sphere.alm import alm_size, filter_alm
 from hpcfg.sphere.filters import pixel_window
-from hpcfg.sphere.resample import frame_change, polarization_alm, rotate_alm
+from hpcfg.sphere.resample import frame_change, rotate_alm, stokes_alm
 
 PATIENCE_SECONDS = 5
 
@@ -48,7 +48,7 @@ def named_sky(
         alm = np.zeros((len(bandpasses), 2, alm_size(geometry.lmax)), np.complex64)
         for model in models:
             for band, bandpass in zip(alm, bandpasses, strict=True):
-                band += polarization_alm(emission(model, bandpass), geometry.lmax)
+                band += stokes_alm(emission(model, bandpass), geometry.lmax)
         if name in BUILT_IN:
             return alm
         return filter_alm(alm, 1 / pixel_window(nside, geometry.lmax).astype(np.float32))

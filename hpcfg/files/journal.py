@@ -25,10 +25,10 @@ class Entry(NamedTuple):
     offset: int
     length: int
 
-    def read(self, start: int = 0, length: int | None = None) -> bytes:
-        with self.path.open("rb", buffering=0) as file:
-            file.seek(self.offset + start)
-            return file.read(self.length - start if length is None else length)
+    def read(self) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            return file.read(self.length)
 
 
 def append(path: Path, task: Task, payload: bytes) -> Entry:

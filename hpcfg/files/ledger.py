@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from hpcfg.arrays import Array
 from hpcfg.files import journal
 from hpcfg.files.journal import JOURNAL, SUFFIX, Entry, Task, journal_files
 from hpcfg.files.payload import Row, pack, unpack
@@ -81,6 +82,21 @@ class Ledger:
                 with open_results(self.folder) as results:
                     found = {path: results[path][index] for path in wanted if path in results}
         return {path: found[path] if path in found else layout[path].blank() for path in wanted}
+
+    def stack(self, stage: str, count: int, group: str, names: Iterable[str]) -> dict[str, Array]:
+        """Small datasets of a `group` in a finished stage, as [task, ...] by name. Absent ones are left out."""
+        layout = self.layouts[stage]
+        paths = {name: path for name in names if (path := f"{group}/{name}") in layout}
+        stacks = {path: np.repeat(layout[path].blank()[None], count, axis=0) for path in paths.values()}
+        with self._timed():
+            if stored := min(count, self.stored_rows.get(stage, 0)):
+                with open_results(self.folder) as results:
+                    for path in filter(results.__contains__, stacks):
+                        stacks[path][:stored] = results[path][:stored]
+            for index in range(stored, count):
+                for path, value in unpack(self.entries[stage, index], stacks).items():
+                    stacks[path][index] = value
+        return {name: stacks[path] for name, path in paths.items()}
 
     def clear_journal(self) -> None:
         """Call once results.h5 is written. Tasks beyond a gap are not in it, so they move to one file."""

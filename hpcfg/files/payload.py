@@ -4,6 +4,7 @@ import io
 import json
 import struct
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,14 +43,18 @@ def pack(record: Record) -> bytes:
 
 def unpack(entry: Entry, paths: Iterable[str] | None = None) -> dict[str, Array]:
     """Those of `paths` that the record has, or all of it."""
-    mark, length = _START.unpack(entry.read(0, _START.size))
-    if mark != MARK:  # the first release wrote NumPy's .npz
-        archive = np.load(io.BytesIO(entry.read()))
-        return {path: archive[path] for path in (archive if paths is None else paths) if path in archive}
-    index, record = json.loads(entry.read(_START.size, length)), {}
-    for path in index if paths is None else filter(index.__contains__, paths):
-        dtype, shape, offset, size = index[path]
-        record[path] = np.frombuffer(bytearray(entry.read(_START.size + length + offset, size)), dtype).reshape(
-            shape
-        )
+    with entry.path.open("rb") as file:
+        file.seek(entry.offset)
+        mark, length = _START.unpack(file.read(_START.size))
+        if mark != MARK:  # the first release wrote NumPy's .npz
+            archive = np.load(io.BytesIO(entry.read()))
+            return {path: archive[path] for path in (archive if paths is None else paths) if path in archive}
+        index, start, record = _parsed(file.read(length)), file.tell(), {}
+        for path in index if paths is None else filter(index.__contains__, paths):
+            dtype, shape, offset, size = index[path]
+            file.seek(start + offset)
+            record[path] = np.frombuffer(bytearray(file.read(size)), dtype).reshape(shape)
     return record
+
+
+_parsed = lru_cache(maxsize=8)(json.loads)  # the records of a stage share one index, which grows with the grid

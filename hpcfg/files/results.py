@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 RESULTS = "results.h5"
 
 Record = Mapping[str, Any]  # arrays, numbers or text, by their path in the file
+Summary = dict[str, Any]  # summary.json, or a part of it
 
 
 def storable(value: Any) -> Array:

@@ -12,10 +12,10 @@ from hpcfg.files.folder import FIGURES
 from hpcfg.files.maps import write_map
 from hpcfg.files.quantities import quantity_at
 from hpcfg.files.results import open_results, read_json, read_text
-from hpcfg.report.biposh import biposh_page
-from hpcfg.report.chains import write_chains
+from hpcfg.report.biposh.layout import biposh_page
 from hpcfg.report.page import Page
-from hpcfg.report.smica import smica_page
+from hpcfg.report.smica.chains import write_chains
+from hpcfg.report.smica.layout import smica_page
 
 PAGES = {"smica": smica_page, "biposh": biposh_page}
 REVEALING = ("maps/data_*.fits", "sacc/cells_*.fits", "chains/data[._]*")  # left by a launch that showed r
@@ -29,7 +29,7 @@ def publish(folder: Path) -> str:
         _write_text(folder / "run.toml", run)
         _write_maps(folder / "maps", results, summary)
         if "data" in results:
-            from hpcfg.report.sacc_export import write_sacc
+            from hpcfg.report.smica.sacc_export import write_sacc
 
             write_sacc(folder / "sacc", results)
             write_chains(folder / "chains", results)

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import stats
 
 from hpcfg.arrays import BoolArray, FloatArray
-
-FALSE_ALARM = 0.01  # of each family
+from hpcfg.statistics import ALARM_P
 
 
 class Significance(NamedTuple):
@@ -33,4 +32,4 @@ class Significance(NamedTuple):
 
     @property
     def flagged(self) -> BoolArray:
-        return self.p_values < FALSE_ALARM
+        return self.p_values < ALARM_P

@@ -35,7 +35,7 @@ def spin_of(stokes: Array) -> int:
     return 0 if len(stokes) == 1 else 2
 
 
-def polarization_alm(qu: FloatArray, lmax: int, rotation: Rotation | None = None) -> ComplexArray:
+def stokes_alm(qu: FloatArray, lmax: int, rotation: Rotation | None = None) -> ComplexArray:
     """E and B in the rotated frame, with unobserved pixels as zeros. A single map, I, gives T."""
     observed = is_observed(qu)
     grid = HealpixGrid.covering(observed)
@@ -44,11 +44,11 @@ def polarization_alm(qu: FloatArray, lmax: int, rotation: Rotation | None = None
     return rotate_alm(grid.analyze(on_rings, lmax, spin=spin_of(qu)), rotation)
 
 
-def resample_polarization(
+def resample_stokes(
     qu: FloatArray, nside: int, rotation: Rotation | None, anti_alias: FloatArray
 ) -> FloatArray:
     """I or Q/U at `nside`, through harmonic space and the low-pass filter `anti_alias` [ell]."""
-    alm = filter_alm(polarization_alm(qu, anti_alias.size - 1, rotation), anti_alias)
+    alm = filter_alm(stokes_alm(qu, anti_alias.size - 1, rotation), anti_alias)
     observed = resample_support(is_observed(qu), nside, rotation)
     return np.where(observed, HealpixGrid.full(nside).synthesize(alm, spin=spin_of(qu)), np.nan)
 

@@ -19,7 +19,7 @@ from support import (
     write_fits,
 )
 
-from hpcfg.campaign.biposh_plan import plan_biposh
+from hpcfg.campaign.biposh.plan import plan_biposh
 from hpcfg.errors import InputError
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import BiposhRun

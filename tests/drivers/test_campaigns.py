@@ -17,8 +17,8 @@ from support import (
     summary_of,
 )
 
-from hpcfg.campaign.biposh_plan import plan_biposh
-from hpcfg.campaign.smica_plan import plan_smica
+from hpcfg.campaign.biposh.plan import plan_biposh
+from hpcfg.campaign.smica.plan import plan_smica
 from hpcfg.errors import InputError
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import BiposhRun, SmicaRun

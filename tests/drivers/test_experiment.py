@@ -12,7 +12,7 @@ import pytest
 from mock_experiment import BANDS, Mock, R
 from support import assert_outputs_complete, datasets, launch, summary_of
 
-from hpcfg.campaign.smica_plan import plan_smica
+from hpcfg.campaign.smica.plan import plan_smica
 from hpcfg.errors import InputError
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import SmicaRun

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpcfg.campaign.smica_blinding import SUMMARY, shown_summary
-from hpcfg.campaign.smica_checks import check_summary
+from hpcfg.campaign.smica.blinding import SUMMARY, shown_summary
+from hpcfg.campaign.smica.checks import check_summary
 from hpcfg.files.schema import SmicaRun
-from hpcfg.report.smica_checks import check_tables, check_verdict
+from hpcfg.report.smica.checks import check_tables, check_verdict
 
 RUN = SmicaRun.model_validate(
     {

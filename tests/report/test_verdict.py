@@ -1,6 +1,6 @@
 import pytest
 
-from hpcfg.report.smica_verdict import verdict
+from hpcfg.report.smica.verdict import verdict
 
 DATA = {
     "model": "hybrid",

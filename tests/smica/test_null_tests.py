@@ -9,11 +9,12 @@ from support import flat_spectrum, gaussian_alm, qu_maps, relative_error
 from hpcfg.sky.cmb import Spectra
 from hpcfg.sky.instrument import Channel
 from hpcfg.sky.streams import Streams
-from hpcfg.smica.significance import FALSE_ALARM, Significance
+from hpcfg.smica.significance import Significance
 from hpcfg.smica.split_tests import SplitTest, split_scores, split_tests
 from hpcfg.smica.splits import Observation, recolouring, steadied
 from hpcfg.smica.survey import Survey
 from hpcfg.smica.systematics import angle_errors, gain_errors, log_cmb_power
+from hpcfg.statistics import ALARM_P
 
 EDGES, LMAX = [10, 25, 40], 39
 MODES = np.diff(np.square(EDGES))
@@ -137,7 +138,7 @@ def test_gaussian_statistics_are_flagged_at_the_stated_rate_however_few_the_simu
     draws[1, ::2] = np.nan
     # Undoing the allowance for the family's size leaves 40000 trials of one statistic.
     sigmas = Significance.of(draws[0], draws[1:]).sigmas
-    assert np.mean(np.abs(sigmas) > 2.5758) == pytest.approx(FALSE_ALARM, rel=0.15)
+    assert np.mean(np.abs(sigmas) > 2.5758) == pytest.approx(ALARM_P, rel=0.15)
     family = Significance.of(draws[0, :8], draws[1:, :8])
     single = [Significance.of(draws[0, [at]], draws[1:, [at]]).p_values[0] for at in range(8)]
     np.testing.assert_allclose(family.p_values, np.minimum(8 * np.array(single), 1))

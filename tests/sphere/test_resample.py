@@ -9,7 +9,7 @@ from hpcfg.sphere.resample import (
     resample_covariance,
     resample_hits,
     resample_mask,
-    resample_polarization,
+    resample_stokes,
 )
 
 TO_EQUATORIAL, HEALPY_ROTATOR = frame_change("galactic", "equatorial"), hp.Rotator(coord="GC")
@@ -18,21 +18,21 @@ TO_EQUATORIAL, HEALPY_ROTATOR = frame_change("galactic", "equatorial"), hp.Rotat
 def test_rotation_turns_the_polarization_as_healpy_does_pixel_by_pixel():
     qu = qu_maps(gaussian_alm(1, flat_spectrum(8)), gaussian_alm(2, flat_spectrum(8)), 64)
     expected = HEALPY_ROTATOR.rotate_map_pixel([0 * qu[0], *qu])[1:]
-    assert relative_error(resample_polarization(qu, 64, TO_EQUATORIAL, low_pass(20, 40)), expected) < 0.03
+    assert relative_error(resample_stokes(qu, 64, TO_EQUATORIAL, low_pass(20, 40)), expected) < 0.03
 
 
 def test_small_scales_do_not_alias_into_a_coarser_map():
     alm = gaussian_alm(1, flat_spectrum(150))
     large = hp.almxfl(alm, np.arange(151) <= 20)
     small = hp.almxfl(alm, np.arange(151) >= 48)
-    coarse = resample_polarization(qu_maps(large + small, small, 128), 16, None, low_pass(20, 47))
+    coarse = resample_stokes(qu_maps(large + small, small, 128), 16, None, low_pass(20, 47))
     assert relative_error(coarse, qu_maps(large, 0 * large, 16)) < 1e-3
 
 
 def test_a_coarse_pixel_is_unobserved_if_any_part_of_it_is():
     qu = np.ones((2, 12 * 64**2))
     qu[1, 20_000] = np.nan
-    missing = np.isnan(resample_polarization(qu, 16, None, low_pass(20, 47))[0])
+    missing = np.isnan(resample_stokes(qu, 16, None, low_pass(20, 47))[0])
     assert np.flatnonzero(missing) == hp.vec2pix(16, *hp.pix2vec(64, 20_000))
 
 

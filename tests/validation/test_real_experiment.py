@@ -8,10 +8,10 @@ from mock_experiment import BANDS, Mock, R
 from support import launch, summary_of
 
 from hpcfg import smica
-from hpcfg.campaign.smica_analysis import PRODUCTS, Analysis, Replicas, calibrate_maps
-from hpcfg.campaign.smica_blinding import SEALED
-from hpcfg.campaign.smica_checks import STATISTICS, check_record, check_summary
-from hpcfg.campaign.smica_plan import plan_smica
+from hpcfg.campaign.smica.analysis import PRODUCTS, Analysis, Replicas, calibrate_maps
+from hpcfg.campaign.smica.blinding import SEALED
+from hpcfg.campaign.smica.checks import STATISTICS, check_record, check_summary
+from hpcfg.campaign.smica.plan import plan_smica
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import SmicaRun
 from hpcfg.files.sealed import unseal

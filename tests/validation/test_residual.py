@@ -6,9 +6,9 @@ from scipy.stats import kstest
 from support import ROOT, datasets, launch, summary_of
 
 from hpcfg import smica
-from hpcfg.campaign.smica_plan import plan_smica
-from hpcfg.campaign.smica_residual import Case, built_in_draw
-from hpcfg.campaign.smica_tasks import CALIBRATION_FIELDS, Study, calibrate, cmb_and_noise, cmb_of
+from hpcfg.campaign.smica.plan import plan_smica
+from hpcfg.campaign.smica.residual import Case, built_in_draw
+from hpcfg.campaign.smica.study import CALIBRATION_FIELDS, Study, calibrate, cmb_and_noise, cmb_of
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import SmicaRun
 from hpcfg.residual.inference import Expected, Null

@@ -1,0 +1,160 @@
+"""The two splits of a BipoSH run and their noise, read from files or simulated. Maps here are full maps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hpcfg.arrays import BoolArray, ComplexArray, FloatArray
+from hpcfg.biposh.splits import PixelNoise, Sky, Split, draw_cmb_sky
+from hpcfg.campaign.geometry import Geometry
+from hpcfg.campaign.inputs import reduced_covariance, reduced_stokes
+from hpcfg.campaign.skies import cmb_spectra, describe, named_sky
+from hpcfg.errors import InputError
+from hpcfg.files.maps import read_hits, read_stokes
+from hpcfg.files.schema import BiposhRun
+from hpcfg.files.schema.biposh import Noise
+from hpcfg.sky.bandpass import Bandpass
+from hpcfg.sky.emission import dust_scaling
+from hpcfg.sky.noise import draw_pixel_noise, white_covariance
+from hpcfg.sky.streams import Streams
+from hpcfg.sphere.filters import gaussian_beam
+from hpcfg.sphere.grid import HealpixGrid
+from hpcfg.sphere.masks import is_observed
+from hpcfg.sphere.resample import resample_hits
+from hpcfg.sphere.separation import PureB
+
+FAINTEST_RESPONSE = 1e-3
+SIDES = (0, 1)
+STOKES = {"T": "I", "E": "QU", "B": "QU"}
+
+
+def of_side(values: list[float], side: int) -> float:
+    return values[side % len(values)]
+
+
+def response(run: BiposhRun, side: int, stokes: str, smoothing: FloatArray) -> FloatArray:
+    """The beam times the rest of a map's `smoothing`."""
+    return smoothing * gaussian_beam(
+        of_side(run.data.fwhm_arcmin, side), smoothing.size - 1, spin=0 if stokes == "I" else 2
+    )
+
+
+def on_mask(pure: PureB, maps: FloatArray) -> FloatArray:
+    return np.where(pure.window != 0, pure.grid.crop(maps), 0)
+
+
+@dataclass(frozen=True)
+class SplitData:
+    """Mappings are by Stokes parameters ("QU", and "I" where T is analysed) and side."""
+
+    geometry: Geometry
+    maps: Mapping[tuple[str, int], FloatArray]
+    responses: Mapping[tuple[str, int], FloatArray]
+    covariances: Mapping[tuple[str, int], FloatArray]  # empty where the user's simulations bring the noise
+    cmb_cl: Mapping[str, FloatArray]
+    foregrounds: list[Sky]  # by side; empty for observed maps
+    observed: BoolArray
+    description: str
+
+    @classmethod
+    def of(cls, run: BiposhRun, geometry: Geometry) -> Self:
+        keys = [(stokes, side) for stokes in ("QU", "I")[: 1 + ("T" in run.data.fields)] for side in SIDES]
+        covariances = {key: _covariance(run, run.noise, geometry, *key) for key in keys} if run.noise else {}
+        maps, smoothings = {}, dict.fromkeys(keys, geometry.pixel_window(geometry.nside))
+        if run.data.splits:
+            for stokes, side in keys:
+                maps[stokes, side], smoothings[stokes, side] = reduced_stokes(
+                    run.data.splits[side], run.maps, of_side(run.data.frequency_ghz, side), geometry, stokes
+                )
+        responses = {
+            (stokes, side): response(run, side, stokes, smoothings[stokes, side]) for stokes, side in keys
+        }
+        if min(each[geometry.top_ell] for each in responses.values()) < FAINTEST_RESPONSE:
+            raise InputError(f"the beam leaves no signal at ell = {geometry.top_ell}; lower estimator.ell")
+        foregrounds, observed, description = _foregrounds(run, geometry)
+        for each in (*maps.values(), *covariances.values()):
+            observed = observed & is_observed(each)
+        return cls(
+            geometry,
+            maps,
+            responses,
+            covariances,
+            _cmb_cl(run, geometry.lmax),
+            foregrounds,
+            observed,
+            description,
+        )
+
+    def split(self, pure: PureB, field: str, side: int) -> Split:
+        return Split(pure, field, self.responses[STOKES[field], side], self.geometry.top_ell)
+
+    def white_noise(self, pure: PureB, field: str, side: int) -> PixelNoise:
+        return PixelNoise(
+            on_mask(pure, self.covariances[STOKES[field], side]), np.ones(self.geometry.top_ell + 1)
+        )
+
+    def modes(self, pure: PureB, field: str, side: int) -> ComplexArray:
+        return self.split(pure, field, side).modes(on_mask(pure, self.maps[STOKES[field], side]))
+
+    def simulated(self, transforms: Sequence[PureB], streams: Streams) -> Self:
+        """With maps of the foreground, CMB and noise, on every ring that one of `transforms` needs."""
+        grid = HealpixGrid.covering(np.any([pure.grid.kept for pure in transforms], axis=0))
+        splits, maps = [self.split(transforms[0], "B", side) for side in SIDES], {}
+        cmb = draw_cmb_sky(self.cmb_cl, splits[0].sky_lmax, streams)
+        for side, split in enumerate(splits):
+            noise = draw_pixel_noise(
+                streams.generator("noise", side), np.nan_to_num(grid.crop(self.covariances["QU", side]))
+            )
+            maps["QU", side] = grid.embed(
+                split.observe(self.foregrounds[side], grid) + split.observe(cmb, grid) + noise
+            )
+        return replace(self, maps=maps)
+
+
+def _covariance(run: BiposhRun, noise: Noise, geometry: Geometry, stokes: str, side: int) -> FloatArray:
+    if not noise.depth_uk_arcmin:
+        source, frequency = (
+            noise.covariance[side % len(noise.covariance)],
+            of_side(run.data.frequency_ghz, side),
+        )
+        return noise.variance_scale * reduced_covariance(source, run.maps, frequency, geometry, stokes)
+    hits: FloatArray = np.ones(12 * geometry.nside**2)
+    if noise.hits:
+        hits_map = read_hits(noise.hits, run.maps)
+        hits = resample_hits(hits_map.values, geometry.nside, geometry.rotation(hits_map))
+    covariance = noise.variance_scale * white_covariance(of_side(noise.depth_uk_arcmin, side), hits)
+    return covariance[:1] / 2 if stokes == "I" else covariance
+
+
+def _cmb_cl(run: BiposhRun, lmax: int) -> dict[str, FloatArray]:
+    scalar, tensor = cmb_spectra(lmax).delensed(run.cmb.a_lens)
+    spectra = dict(zip(("EE", "BB"), scalar + run.cmb.r * tensor, strict=True))
+    if "T" in run.data.fields:
+        scalar, tensor = cmb_spectra(lmax, temperature=True)
+        spectra |= zip(("TT", "TE"), scalar + run.cmb.r * tensor, strict=True)
+    return spectra
+
+
+def _foregrounds(run: BiposhRun, geometry: Geometry) -> tuple[list[Sky], BoolArray, str]:
+    """The simulated foreground of each side, where it is known, and what it is."""
+    data, known = run.data, np.ones(12 * geometry.nside**2, bool)
+    if run.sky:
+        name, seed = run.sky.name[0], run.sky.seed[0]
+        alms = list(named_sky(name, seed, [Bandpass.at(each) for each in data.frequency_ghz], geometry))
+        description = describe(name, seed)
+    elif data.foreground:
+        frequency = data.foreground_ghz or data.frequency_ghz[0]
+        alm, known = geometry.template(read_stokes(data.foreground, run.maps, frequency))
+        alms = [alm * dust_scaling(frequency, each, **run.dust.model_dump()) for each in data.frequency_ghz]
+        description = "the user's foreground map"
+    else:
+        return [], known, "observed maps"
+    if data.foreground_scale != 1:
+        description += f", times {data.foreground_scale:.3g}"
+    return (
+        [dict(zip("EB", data.foreground_scale * alm, strict=True)) for alm in (alms[0], alms[-1])],
+        known,
+        description,
+    )

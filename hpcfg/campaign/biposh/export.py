@@ -1,0 +1,34 @@
+"""Mock foregrounds with the anisotropy that a run has measured."""
+
+from pathlib import Path
+
+import healpy as hp
+import numpy as np
+
+from hpcfg.biposh.mocks import mock_sky
+from hpcfg.campaign.biposh.measurement import Measurement
+from hpcfg.campaign.biposh.plan import BiposhPlan
+from hpcfg.files.atomic import replacing
+from hpcfg.files.maps import write_map
+from hpcfg.sky.streams import Streams
+
+SMOOTHING_DEG = 6  # at least; finer structure is mostly the one sky's own scatter
+
+
+def export_mock(plan: BiposhPlan, measured: Measurement, index: int, folder: Path) -> None:
+    """Q/U at the data's frequency, with no beam."""
+    analysis, law, geometry = measured.analysis, plan.simulations.power_law, plan.geometry
+    maker = analysis.maker.smoothed(max(plan.run.estimator.smoothing_deg, SMOOTHING_DEG))
+    isotropic = (
+        maker.scaling * maker.f_eff * analysis.estimator.response(plan.simulations.foreground_cl()[1])[0]
+    )
+    coarse = maker.embed(maker(analysis.data - measured.mean_field) / (isotropic or np.inf))
+    power = hp.get_interp_val(coarse, *hp.pix2ang(geometry.nside, np.arange(12 * geometry.nside**2)))
+    spectra = (
+        np.array([law.spectrum(field, geometry.lmax) for field in "EB"])
+        * geometry.pixel_window(geometry.nside) ** 2
+    )
+    q, u = mock_sky(power, spectra, Streams(plan.run.seed).generator("mock", index))
+    with replacing(folder / "maps" / f"mock_{index:04d}.fits") as partial:
+        cards = {"SKY": plan.sky_description, "CONTENT": "a Gaussian foreground with the measured local power"}
+        write_map(partial, {"Q_STOKES": q, "U_STOKES": u}, units="uK_CMB", frame=geometry.frame, cards=cards)

@@ -1,0 +1,192 @@
+"""A BipoSH run file, turned into the arrays that its tasks need."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import healpy as hp
+import numpy as np
+
+from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray
+from hpcfg.biposh.discs import HIGHEST_ELL
+from hpcfg.biposh.estimator import Estimator
+from hpcfg.biposh.maps import MapMaker, dust_shape, trusted_pixels
+from hpcfg.biposh.regions import within
+from hpcfg.campaign.biposh.data import SIDES, SplitData, of_side
+from hpcfg.campaign.biposh.mask import TOO_LITTLE_SKY, masked_transform
+from hpcfg.campaign.biposh.simulations import Simulations
+from hpcfg.campaign.geometry import Geometry
+from hpcfg.campaign.skies import cmb_spectra
+from hpcfg.errors import InputError
+from hpcfg.files.maps import read_frame
+from hpcfg.files.schema import BiposhRun
+from hpcfg.files.schema.biposh import Region
+from hpcfg.sky.emission import dust_scaling
+from hpcfg.sky.streams import Streams
+from hpcfg.sphere.resample import frame_change
+
+REFERENCE_GHZ = 150
+PATCH_KINDS = ("variance", "discs")
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """One estimator in one band, with its estimate from the data."""
+
+    name: str
+    estimator: Estimator
+    maker: MapMaker  # at the run's own smoothing
+    data: Array
+    noise_free: Array | None  # where the data are simulated
+    second_mask: FloatArray | None  # the full map of r_eff under the second mask, with its mean field
+
+    @property
+    def harmonic(self) -> bool:
+        return self.estimator.kind not in PATCH_KINDS
+
+    def paths(self, *terms: str, group: str = "estimators") -> dict[str, str]:
+        """Where results.h5 keeps each kind of estimate."""
+        return {term: f"{group}/{self.name}/{term}_{'lm' if self.harmonic else 'patches'}" for term in terms}
+
+
+@dataclass(frozen=True)
+class BiposhPlan:
+    run: BiposhRun
+    geometry: Geometry
+    simulations: Simulations
+    data: ComplexArray  # modes [side, lm]
+    foreground: ComplexArray | None  # the same without CMB and noise, where the data are simulated
+    total_cl: FloatArray  # of CMB and noise [side, ell]
+    common_cl: FloatArray
+    analyses: list[Analysis]
+    regions: list[BoolArray]  # the trusted pixels of the E_LM maps that each holds
+    sky_description: str
+    cut_pixels: int
+
+    @property
+    def window(self) -> FloatArray:
+        return self.simulations.splits[0].pure.full_window
+
+    @property
+    def is_power(self) -> bool:
+        """Whether a foreground can only raise the estimates, which gives a meaning to their upper limits."""
+        return self.run.data.fields[0] == self.run.data.fields[1]
+
+
+def plan_biposh(run: BiposhRun) -> BiposhPlan:
+    """Read and check every input."""
+    frame = read_frame(run.mask.source, run.maps) if run.mask.source else "galactic"
+    files = run.data.splits or [each for each in [run.data.foreground] if each]
+    geometry = Geometry.choose(
+        run, frame, max(high for _, high in [run.estimator.ell, *run.estimator.more_bands]), files
+    )
+    if run.output.coordinates:
+        geometry.known_frame("output.coordinates")
+    data, fields = SplitData.of(run, geometry), run.data.fields
+    pure, cut_pixels = masked_transform(run.mask, run.maps, geometry, data.observed)
+    others = [
+        masked_transform(table, run.maps, geometry, data.observed)[0] for table in [run.second_mask] if table
+    ]
+    if data.foregrounds:
+        data = data.simulated([pure, *others], Streams(run.seed).branch("data"))
+    by_field = {
+        field: np.array([data.modes(pure, field, side) for side in SIDES])
+        for field in dict.fromkeys("EB" + fields)
+    }
+    simulations = Simulations.matching(run, data, pure, by_field)
+    modes, foreground = np.array([by_field[field][side] for side, field in enumerate(fields)]), None
+    if data.foregrounds:
+        foreground = np.array(
+            [
+                split.modes(split.observe(sky))
+                for split, sky in zip(simulations.splits, data.foregrounds, strict=True)
+            ]
+        )
+    comparisons = [
+        (other.full_window, [data.modes(other, field, side) for side, field in enumerate(fields)])
+        for other in others
+    ]
+
+    total_cl, common_cl = simulations.cmb_and_noise_cl()
+    window, analyses = pure.full_window, []
+    # Sides that see one signal share their weights, so that the order of the splits does not matter.
+    for name, estimator in _estimators(
+        run, window, np.sqrt(total_cl.prod(axis=0)) if simulations.alike else total_cl
+    ):
+        maker, second = _map_maker(run, estimator, window), None
+        for other_window, other_modes in comparisons if estimator.kind not in PATCH_KINDS else ():
+            other_maker = _map_maker(run, estimator, other_window)
+            second = other_maker.embed(other_maker(estimator(*other_modes)))
+            if not np.isfinite(second[maker.trusted]).any():
+                raise InputError(
+                    "mask and second_mask share no sky where both are above 0.99; choose masks that overlap"
+                )
+        noise_free = None if foreground is None else estimator(*foreground)
+        analyses.append(Analysis(name, estimator, maker, estimator(*modes), noise_free, second))
+    directions = next(each for each in analyses if each.harmonic).maker.directions
+    regions = [_region_pixels(region, geometry, directions) for region in run.region]
+    return BiposhPlan(
+        run,
+        geometry,
+        simulations,
+        modes,
+        foreground,
+        total_cl,
+        common_cl,
+        analyses,
+        regions,
+        data.description,
+        cut_pixels,
+    )
+
+
+def _estimators(run: BiposhRun, window: FloatArray, total_cl: FloatArray) -> Iterator[tuple[str, Estimator]]:
+    """Those of patches are left out where the mask holds none whole."""
+    table = run.estimator
+    patches = trusted_pixels(window, table.patch_nside)
+    bands = {"": (table.ell, table.taper)}
+    bands |= {
+        f"_ell{low}-{high}": ((low, high), min(table.taper, (high - low) // 3))
+        for low, high in table.more_bands
+    }
+    for suffix, (ell, taper) in bands.items():
+        if ell[1] < table.max_L:
+            raise InputError(f"the band {list(ell)} ends below estimator.max_L; lower that to {ell[1]}")
+        for kind in table.kinds:
+            if (kind in PATCH_KINDS and not patches.any()) or (kind == "discs" and ell[1] > HIGHEST_ELL):
+                continue
+            yield (
+                kind + suffix,
+                Estimator(
+                    kind,
+                    total_cl,
+                    ell=ell,
+                    taper=taper,
+                    max_L=table.max_L,
+                    signal_cl=dust_shape(ell[1]),
+                    patches=patches if kind in PATCH_KINDS else None,
+                    radius_deg=table.disc_radius_deg,
+                ),
+            )
+
+
+def _map_maker(run: BiposhRun, estimator: Estimator, window: FloatArray) -> MapMaker:
+    maker = MapMaker.build(estimator, window, cmb_spectra(estimator.ell[1]).tensor[1])
+    if not maker.trusted.any():
+        raise InputError(TOO_LITTLE_SKY)
+    first, second = (
+        dust_scaling(of_side(run.data.frequency_ghz, side), REFERENCE_GHZ, **run.dust.model_dump())
+        for side in SIDES
+    )
+    return replace(maker, scaling=first * second).smoothed(run.estimator.smoothing_deg)
+
+
+def _region_pixels(region: Region, geometry: Geometry, directions: FloatArray) -> BoolArray:
+    centre, frame = hp.ang2vec(*region.centre_deg, lonlat=True), region.coordinates
+    if frame and (rotation := frame_change(frame, geometry.known_frame(f"the region {region.name}"))):
+        centre = rotation.apply(centre)
+    inside = within(directions, centre, region.radius_deg)
+    if not inside.any():
+        raise InputError(
+            f"the region {region.name} has no pixel where the mask is above 0.99; move or remove it"
+        )
+    return inside

@@ -1,0 +1,167 @@
+"""The simulated splits of a BipoSH run: CMB and noise (CN), and isotropic foregrounds (F)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hpcfg.arrays import ComplexArray, FloatArray
+from hpcfg.biposh.spectra import Bins, PowerLaw, smooth_ratio
+from hpcfg.biposh.splits import PixelNoise, Split, draw_cmb_sky
+from hpcfg.campaign.biposh.data import SIDES, STOKES, SplitData, of_side, on_mask, response
+from hpcfg.campaign.geometry import Geometry
+from hpcfg.errors import InputError
+from hpcfg.files.maps import read_nside, read_stokes
+from hpcfg.files.schema import BiposhRun, MapFile
+from hpcfg.files.schema.biposh import SPLIT_NUMBERS
+from hpcfg.files.schema.patterns import file_of
+from hpcfg.sky.emission import dust_scaling
+from hpcfg.sky.streams import Streams
+from hpcfg.sphere.alm import draw_alm
+from hpcfg.sphere.separation import PureB
+
+WINDOW_DRAWS = 16
+WILDEST_NOISE_RATIO = 1e3  # of power; a slip by one prefix of the kelvin is a million
+
+
+@dataclass(frozen=True)
+class Simulations:
+    """Modes are [side, lm]."""
+
+    run: BiposhRun
+    geometry: Geometry
+    splits: list[Split]
+    noise: list[PixelNoise]  # empty where the user's files bring it
+    cmb_cl: Mapping[str, FloatArray]
+    power_law: PowerLaw  # of the foreground's cross-power between the sides
+    # Evaluated once: a power can differ in its last bit from call to call, and P would amplify that.
+    drawn_cl: Mapping[str, FloatArray]
+    dust_shares: FloatArray  # each side's power [side, 1] over that cross-power
+
+    @classmethod
+    def matching(cls, run: BiposhRun, data: SplitData, pure: PureB, modes: Mapping[str, ComplexArray]) -> Self:
+        """With the foreground and the noise that the data's `modes`, by field, show."""
+        splits = [data.split(pure, field, side) for side, field in enumerate(run.data.fields)]
+        _check_files(run, data.geometry)
+        bins, power = band_bins(run, pure), splits[0].power
+        crossed = {
+            field: power(*pair) - data.cmb_cl[2 * field][: data.geometry.top_ell + 1]
+            for field, pair in modes.items()
+        }
+        totals = {field: np.sqrt(power(pair, pair).prod(axis=0)) for field, pair in modes.items()}
+        noise = [data.white_noise(pure, field, side) for side, field in enumerate(run.data.fields) if run.noise]
+        if run.noise and run.noise.window and run.data.splits and run.data.one_frequency:
+            windows = {
+                field: _noise_window(run, data, pure, field, modes[field]) for field in set(run.data.fields)
+            }
+            noise = [
+                replace(each, window=windows[split.field]) for each, split in zip(noise, splits, strict=True)
+            ]
+        ratio = dust_scaling(run.data.frequency_ghz[0], run.data.frequency_ghz[-1], **run.dust.model_dump())
+        shares = np.ones((2, 1)) if run.data.one_frequency else np.array([[1 / ratio], [ratio]])
+        law = PowerLaw.fit(crossed, totals, bins)
+        drawn_cl = {field: law.spectrum(field, splits[0].sky_lmax) for field in run.data.fields}
+        return cls(run, data.geometry, splits, noise, data.cmb_cl, law, drawn_cl, shares)
+
+    @property
+    def alike(self) -> bool:
+        """Whether both sides see the same signal."""
+        return self.run.data.one_frequency and self.splits[0].field == self.splits[1].field
+
+    def cmb_and_noise(self, streams: Streams, index: int) -> ComplexArray:
+        streams, patterns = streams.branch(index), self.run.simulations.patterns
+        parts = [[self._read(pattern, index, side) for side in SIDES] for pattern in patterns.values()]
+        if self.noise:
+            parts.append(
+                [self.noise[side].modes(self.splits[side], streams.generator("noise", side)) for side in SIDES]
+            )
+        if not patterns.keys() & {"cmb", "total"}:
+            (first, second), sky = self.splits, draw_cmb_sky(self.cmb_cl, self.splits[0].sky_lmax, streams)
+            seen = first.modes(first.observe(sky))
+            same = first.field == second.field and np.array_equal(first.response, second.response)
+            parts.append([seen, seen if same else second.modes(second.observe(sky))])
+        return np.sum(parts, axis=0)
+
+    def foreground(self, streams: Streams) -> ComplexArray:
+        """The fields are drawn independently of one another."""
+        split, fields = self.splits[0], self.run.data.fields
+        drawn = {
+            field: split.masked(draw_alm(streams.generator("foreground", field), spectrum))
+            for field, spectrum in self.drawn_cl.items()
+        }
+        return np.array([drawn[field] for field in fields]) * np.sqrt(self.dust_shares)
+
+    def cmb_and_noise_cl(self) -> tuple[FloatArray, FloatArray]:
+        """The power [side, ell] of CMB and noise, and their cross-power."""
+        size, fields = self.geometry.top_ell + 1, self.run.data.fields
+        cmb = np.array([self.cmb_cl[2 * field][:size] for field in fields])
+        common = self.cmb_cl.get(fields, self.cmb_cl.get(fields[::-1], np.zeros(size)))[:size]
+        if self.noise:
+            return cmb + [
+                noise.spectrum(split) for noise, split in zip(self.noise, self.splits, strict=True)
+            ], common
+        # The user's noise is known only by its first two draws, which every run has.
+        draws = np.array([self.cmb_and_noise(Streams(self.run.seed).branch("null"), index) for index in (0, 1)])
+        measured, bins = (
+            self.splits[0].power(draws, draws).mean(axis=0),
+            band_bins(self.run, self.splits[0].pure),
+        )
+        white = np.array([split.response[:size] ** -2 for split in self.splits])
+        shapes = cmb + white * np.min(bins.mean(measured) / bins.mean(white), axis=1, keepdims=True)
+        return shapes * [smooth_ratio(*each, bins) for each in zip(measured, shapes, strict=True)], common
+
+    def foreground_cl(self) -> tuple[FloatArray, FloatArray]:
+        """The same for the isotropic foreground."""
+        first, second = self.run.data.fields[0], self.run.data.fields[1]
+        spectra = np.array([self.power_law.spectrum(field, self.geometry.top_ell) for field in (first, second)])
+        return spectra * self.dust_shares, spectra[0] * (first == second)
+
+    def _read(self, pattern: str, index: int, side: int) -> ComplexArray:
+        source, split = MapFile(file=file_of(pattern, index, split=SPLIT_NUMBERS[side])), self.splits[side]
+        stokes, frequency = STOKES[split.field], of_side(self.run.data.frequency_ghz, side)
+        maps, smoothing = self.geometry.conform(read_stokes(source, self.run.maps, frequency, stokes))
+        maps = on_mask(split.pure, maps)
+        if np.isnan(maps).any():
+            raise InputError(f"{source.file} has blank pixels where the data have none; cut them from the mask")
+        return replace(split, response=response(self.run, side, stokes, smoothing)).modes(maps)
+
+
+def band_bins(run: BiposhRun, pure: PureB) -> Bins:
+    bands, squared = [run.estimator.ell, *run.estimator.more_bands], pure.window**2
+    fraction = squared.sum() ** 2 / np.sum(squared**2) / pure.grid.kept.size
+    return Bins.across((min(low for low, _ in bands), max(high for _, high in bands)), fraction)
+
+
+def _noise_window(run: BiposhRun, data: SplitData, pure: PureB, field: str, modes: ComplexArray) -> FloatArray:
+    """The power of the splits' difference over that of simulated ones."""
+    splits, streams = [data.split(pure, field, side) for side in SIDES], Streams(run.seed).branch("window")
+    if np.array_equal(*modes):
+        return np.ones(data.geometry.top_ell + 1)
+    noise = [data.white_noise(pure, field, side) for side in SIDES]
+    differences = np.array(
+        [
+            np.subtract(*(noise[side].modes(splits[side], streams.generator(draw, side)) for side in SIDES))
+            for draw in range(WINDOW_DRAWS)
+        ]
+    )
+    measured, expected = (splits[0].power(each, each) for each in (modes[0] - modes[1], differences))
+    window = smooth_ratio(measured, expected.mean(axis=0), band_bins(run, pure))
+    if not 1 / WILDEST_NOISE_RATIO < window[-1] < WILDEST_NOISE_RATIO:
+        raise InputError(
+            f"the splits differ by {window[-1]:.2g} times the noise power that [noise] gives them; "
+            "check the units of both, or set noise.window = false"
+        )
+    return window
+
+
+def _check_files(run: BiposhRun, geometry: Geometry) -> None:
+    for key, paths in run.pattern_files().items():
+        if (found := len(paths) // 2) < run.realizations:
+            pattern = run.simulations.patterns[key.partition(".")[2]]
+            absent = next(
+                path for split in SPLIT_NUMBERS if not (path := file_of(pattern, found, split=split)).is_file()
+            )
+            raise InputError(f"{absent} does not exist; correct {key}, or lower realizations to {found}")
+        if (nside := read_nside(MapFile(file=paths[0]))) < geometry.nside:
+            raise InputError(f"{paths[0]} is coarser than the analysis; set nside to {nside}")

@@ -1,0 +1,45 @@
+"""One simulated realization as observed maps, with the run file that analyses them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hpcfg.campaign.smica.plan import SmicaPlan
+from hpcfg.campaign.smica.study import cmb_and_noise, cmb_of
+from hpcfg.files.maps import write_map
+from hpcfg.files.runfile import dump_run
+from hpcfg.files.schema import ChannelTable, MapFile, Output
+
+PREAMBLE = "# These maps have exactly the stated noise. For real ones, remove depth_sigma = 0.\n"
+
+
+def export_realization(plan: SmicaPlan, index: int, folder: Path) -> None:
+    """Write a folder in observed/ for every sky, band configuration and r."""
+    survey, simulated = plan.survey, list(cmb_and_noise(plan, index, cmb_of(plan, index)))
+    for observation, cell in {cell.observation: cell for cell in plan.cells}.items():
+        target = folder / "observed" / f"{observation}_{index}"
+        target.mkdir(parents=True, exist_ok=True)
+        tables = []
+        for position, channel in enumerate(plan.bands[cell.bands]):
+            at_r = dict(zip(plan.run.cmb.r, simulated[channel], strict=True))
+            q, u = survey.grid.embed(
+                np.where(survey.hits > 0, at_r[cell.r] + plan.foreground_maps[cell.sky][channel], np.nan)
+            )
+            settings = survey.channels[channel]
+            path = target / f"sky{position}_{settings.frequency_ghz:03g}.fits"
+            columns, cards = {"Q_STOKES": q, "U_STOKES": u}, {"SKY": plan.descriptions[cell.sky]}
+            write_map(path, columns, units="uK_CMB", frame=plan.geometry.frame, cards=cards)
+            table = plan.run.channel[channel] if plan.run.channel else ChannelTable(**vars(settings))
+            tables.append(table.model_copy(update={"map": MapFile(file=Path(path.name)), "foreground": None}))
+        cmb_table = plan.run.cmb.model_copy(update={"r": [cell.r]})
+        changes = {
+            "channel": tables,
+            "cmb": cmb_table,
+            "fit": plan.run.fit.model_copy(update={"depth_sigma": 0.0}),
+            "instrument": None,
+            "sky": None,
+            "skip": [],
+            "output": Output(),
+        }
+        text = PREAMBLE + dump_run(plan.run.model_copy(update=changes))
+        (target / "analyse.toml").write_text(text, encoding="utf-8")

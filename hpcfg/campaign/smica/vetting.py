@@ -1,0 +1,94 @@
+"""Refusing a user's simulations that are too few, or are not what the run file says, before any long work."""
+
+import numpy as np
+
+from hpcfg.arrays import FloatArray
+from hpcfg.campaign.smica.simulations import Kind, Simulator
+from hpcfg.errors import InputError
+from hpcfg.sky.streams import Streams
+from hpcfg.smica.splits import B, E
+from hpcfg.smica.survey import deepest
+
+SAMPLED = 4  # simulations
+SAME_SKY = 0.5  # the least squared correlation of two channels' E modes
+SAME_FILTER = 0.99  # the same of their tensor B modes in the first bin, where filters differ most
+SURPRISE = 2  # the factor by which a power may be off what is expected of it
+LEAST_TRANSFER, MOST_TRANSFER = 1e-3, 3
+NOISE_SURPRISE = 100  # in power; only a wrong unit is so far off the stated depth
+
+
+def check_simulations(simulator: Simulator) -> None:
+    run = simulator.run
+    for key, files in run.simulated().items():
+        if len(files) < (needed := run.simulations_used):
+            raise InputError(
+                f"{key} matches {len(files)} simulations, counting the index from 0 and splits from 1, and "
+                f"{needed} are needed; correct it, or lower the counts of realizations"
+            )
+    if run.channel[0].simulations.noise:
+        _check_noise(simulator)
+    if run.simulations:
+        _check_skies(simulator)
+
+
+def _check_noise(simulator: Simulator) -> None:
+    survey, streams = simulator.survey, Streams(simulator.run.seed)
+    stated = np.array(
+        [survey.b_modes(survey.draw_noise(streams, at), at) for at in range(len(survey.channels))]
+    )
+    given, stated = (
+        np.einsum("qii->qi", survey.band_powers(each))[-1]
+        for each in (simulator.noise(0, streams).mean[B], stated)
+    )
+    for channel, ratio in enumerate(given / stated):
+        if not 1 / NOISE_SURPRISE < ratio < NOISE_SURPRISE:
+            raise InputError(
+                f"channel.{channel}.simulations.noise is {np.sqrt(ratio):.2g} times as noisy as "
+                "depth_uk_arcmin says; check the units of both"
+            )
+
+
+def _check_skies(simulator: Simulator) -> None:
+    reference = deepest(simulator.survey.channels)
+    (scalar, scalar_share), (tensor, tensor_share) = (
+        _sampled(simulator, "scalar"),
+        _sampled(simulator, "tensor"),
+    )
+    transfer = scalar_share[E]
+    if not LEAST_TRANSFER < transfer < MOST_TRANSFER:
+        raise InputError(f"the scalar simulations have {transfer:.2g} of the CMB's E power; check their units")
+    if not 1 / SURPRISE < (ratio := tensor_share[B] / transfer) < SURPRISE:
+        raise InputError(
+            f"the tensor simulations have {ratio:.2g} of the B power that simulations.tensor_r and the scalar "
+            "ones imply; correct it, and leave lensing and noise out of them"
+        )
+    if (ratio := scalar_share[B] / transfer) < 1 / SURPRISE:
+        raise InputError(
+            f"the scalar simulations have {ratio:.2g} of the lensing B power; lens them to cmb.a_lens"
+        )
+    for kind, alike in {"scalar": scalar[E], "tensor": tensor[E]}.items():
+        if not alike.min() > SAME_SKY:
+            raise InputError(
+                f"channel.{alike.argmin()}.simulations.{kind} holds another sky than channel.{reference}'s; "
+                "give every channel the same CMB at one index, with no noise"
+            )
+    if tensor[B].min() < SAME_FILTER:
+        raise InputError(
+            f"channel.{tensor[B].argmin()} is filtered unlike channel.{reference}: they share only "
+            f"{tensor[B].min():.1%} of the first bin's tensor power, so foregrounds would not cancel and would "
+            "bias r; filter all channels alike, or start fit.bin_edges higher"
+        )
+
+
+def _sampled(simulator: Simulator, kind: Kind) -> tuple[FloatArray, FloatArray]:
+    """For E and B: each channel's first-bin coherence with the deepest, and that one's share of the theory."""
+    survey, reference, powers = simulator.survey, deepest(simulator.survey.channels), []
+    for index in range(SAMPLED):
+        maps = (simulator.own_sky(kind, index, channel) for channel in range(len(survey.channels)))
+        modes = np.stack([survey.e_and_b_modes(qu, channel) for channel, qu in enumerate(maps)], axis=1)
+        powers.append([survey.band_powers(each) for each in modes])
+    power, windows = np.mean(powers, axis=0), survey.band_power_windows()
+    theory = getattr(simulator.spectra, kind)[:, : windows.shape[1]] @ windows.T
+    own = np.einsum("mii->mi", power[:, 0])
+    share = np.mean(power[..., reference, reference] / np.where(theory > 0, theory, np.nan), axis=1)
+    return power[:, 0, reference] ** 2 / (own * own[:, [reference]]), share

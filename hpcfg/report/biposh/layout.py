@@ -1,0 +1,128 @@
+"""The report of a BipoSH campaign. It shows what the results hold, which depends on the run's settings."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import h5py
+import numpy as np
+
+from hpcfg.files.results import Summary
+from hpcfg.report.biposh import figures
+from hpcfg.report.biposh.verdict import lead_of, position, tables, verdict
+from hpcfg.report.page import Page, Picture
+from hpcfg.report.sky_plots import Panel, Scale, sky_figure, zoom_figure
+
+MAIN_PANELS: dict[str, tuple[str, Scale]] = {
+    "r_eff": ("r_eff at 150 GHz", "linear"),
+    "snr": ("signal-to-noise against CMB and noise", "linear"),
+    "sigma": ("σ(r_eff), with chance correlations", "from zero"),
+    "r95": ("95% upper limit on r_eff", "from zero"),
+    "noise_free": ("r_eff of the input foreground", "linear"),
+    "mask_difference": ("r_eff under the second mask, less this one's", "signed"),
+}
+ERROR_PANELS: dict[str, tuple[str, Scale]] = {
+    "sigma_null": ("σ(r_eff) from CN", "from zero"),
+    "sigma_data_cn": ("σ(r_eff) from data × CN", "from zero"),
+    "sigma_cnf_cn": ("σ(r_eff) from CNF × CN", "from zero"),
+}
+ZOOMED_SMOOTHINGS = 3
+
+
+def biposh_page(results: h5py.File, summary: Summary) -> Page:
+    pictures = [*_maps(results, summary), *(_plots(results, summary) if "spectra" in results else ())]
+    return Page("Where is the foreground?", list(verdict(summary)), list(tables(summary)), pictures)
+
+
+def _maps(results: h5py.File, summary: Summary) -> Iterator[Picture]:
+    lead, groups = lead_of(summary), results["estimators"]
+    draw = partial(sky_figure, frame=summary["coordinates"], shown=summary.get("report_coordinates"))
+    yield Picture(
+        draw(_panels(groups[lead], MAIN_PANELS)),
+        f"The estimator {lead}. Grey is where the tapered mask is under 0.99.",
+    )
+    yield from _zooms(results, summary)
+    caption = (
+        "The paper's error maps. CN is simulated CMB and noise, and F an isotropic foreground with the "
+        "fitted power law."
+    )
+    if "sigma_data_cn" in groups[lead]:
+        yield Picture(draw(_panels(groups[lead], ERROR_PANELS), columns=3), caption)
+    others = [Panel(group["r_eff"][()], f"r_eff of {name}") for name, group in groups.items() if name != lead]
+    caption = "The other estimators."
+    if agreement := summary["estimators"].get("discs", {}).get("against_F2"):
+        others.append(Panel(groups["discs/smoothed_F2"][()], "r_eff of F2, averaged over the discs"))
+        caption += (
+            f" The discs follow F2 with a correlation of {agreement['correlation']:.3f} and a slope of "
+            f"{agreement['slope']:.2f}."
+        )
+    if "band_map" in results:
+        others.insert(
+            0,
+            Panel(
+                results["band_map"][()], f"{summary['fields'][0]} of split 1, within the band [μK]", "signed"
+            ),
+        )
+    if others:
+        yield Picture(draw(others, columns=3), caption)
+
+
+def _zooms(results: h5py.File, summary: Summary) -> Iterator[Picture]:
+    """The cleanest place in each Galactic hemisphere."""
+    lead = summary["estimators"][lead_of(summary)]
+    smoothings = [each["fwhm_deg"] for each in lead.get("smoothed", [])[:ZOOMED_SMOOTHINGS]]
+    places = {
+        np.sign(place.get("galactic_deg", place["lonlat_deg"])[1]) > 0: place
+        for place in lead.get("cleanest", [])[::-1]
+    }
+    styles: dict[str, tuple[str, Scale]] = {"r95": ("r95", "from zero"), "snr": ("signal-to-noise", "linear")}
+    for place in sorted(places.values(), key=lambda place: place["r95"]) if smoothings else ():
+        panels = [
+            Panel(
+                results[f"smoothed/{lead_of(summary)}_{fwhm:g}deg/{name}"][()], f"{label} at {fwhm:g}°", scale
+            )
+            for name, (label, scale) in styles.items()
+            for fwhm in smoothings
+        ]
+        figure = zoom_figure(
+            panels, summary["coordinates"], place["lonlat_deg"], shown=summary["report_coordinates"]
+        )
+        yield Picture(
+            figure,
+            f"About {position(place, summary)}, the cleanest place of its hemisphere, as the smoothing grows.",
+        )
+
+
+def _plots(results: h5py.File, summary: Summary) -> Iterator[Picture]:
+    lead, estimators, law = lead_of(summary), summary["estimators"], summary["power_law"]
+    alike = [
+        name
+        for name, each in estimators.items()
+        if "null_test" in each and each["ell"] == estimators[lead]["ell"]
+    ]
+    names = sorted(alike, key=lambda name: name != lead)
+    caption = (
+        "The spectrum of the power's anisotropy, which the null test judges. The analytic curves take the "
+        "noise to be even."
+    )
+    yield Picture(figures.anisotropy_spectra(results, names), caption)
+    if summary["trials"]:
+        yield Picture(figures.trials(results["estimators"][lead]), f"The p-values of {lead} in the trials.")
+    yield Picture(
+        figures.histograms(results, names),
+        "The maps' pixels. A real foreground has a tail that an isotropic one lacks.",
+    )
+    levels = " and ".join(f"{value:.3g} μK² in {fields}" for fields, value in law["d_ell_uk2"].items())
+    caption = (
+        f"Spectra under the mask. The fitted C_ℓ goes as ℓ^{law['slope']:.2f}, with a D_ℓ at ℓ = "
+        f"{law['pivot_ell']} of {levels}."
+    )
+    yield Picture(figures.spectra(results, summary), caption)
+    if "P" in estimators:
+        yield Picture(
+            figures.weights(results["estimators/P"]),
+            "The weights of P, without the taper. Pairs with odd L + D have none.",
+        )
+
+
+def _panels(group: h5py.Group, styles: Mapping[str, tuple[str, Scale]]) -> list[Panel]:
+    return [Panel(group[name][()], *style) for name, style in styles.items() if name in group]

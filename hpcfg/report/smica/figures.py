@@ -1,0 +1,193 @@
+"""The plots of a SMICA report. Band powers are shown as D_ell."""
+
+from typing import Any
+
+import h5py
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hpcfg.arrays import FloatArray
+from hpcfg.files.results import Summary
+from hpcfg.report.page import MILLI
+from hpcfg.report.smica.verdict import model_label
+
+D_ELL = "D_ℓ [μK²]"
+REFERENCE_R = 1e-3
+LINE_STYLES = ("-", "--", ":", "-.")
+
+
+def posteriors(results: h5py.File, cells: list[Summary]) -> Figure:
+    """A row for each sky and a column for each input r; colours are models and dashes are bands."""
+    skies, inputs, bands = (_distinct(cells, key) for key in ("sky", "r_true", "bands"))
+    models = list(dict.fromkeys(map(model_label, cells)))
+    figure, grid = _panels(len(skies), len(inputs))
+    for cell in cells:
+        axes, group = (
+            grid[skies.index(cell["sky"]), inputs.index(cell["r_true"])],
+            results["cells"][cell["name"]],
+        )
+        edges, density = group["r_edges"][()] * MILLI, group["stacked_posterior"][()]
+        style = {
+            "color": f"C{models.index(model_label(cell))}",
+            "linestyle": LINE_STYLES[bands.index(cell["bands"])],
+        }
+        label = f"{model_label(cell)}, {cell['bands']}"
+        axes.plot((edges[1:] + edges[:-1]) / 2, density / density.max(), label=label, **style)
+        axes.axvline(cell["r_true"] * MILLI, color="0.5", linewidth=1)
+        axes.set(
+            title=f"{cell['sky']} sky, r = {cell['r_true']:g}",
+            xlabel="r [10⁻³]",
+            ylabel="P / peak",
+            ylim=(0, 1.05),
+        )
+    return _with_legend(figure)
+
+
+def data_posterior(results: h5py.File, data: Summary) -> Figure:
+    figure, ((axes,),) = _panels(1, 1)
+    axes.hist(results["data/r_draws"][()].ravel(), 40, density=True, color="0.7", label="posterior")
+    for end in data["profile_68"]:
+        axes.axvline(end, color="C3", linestyle="--", label="68% profile interval")
+    axes.set(xlabel="r", ylabel="posterior density")
+    return _with_legend(figure)
+
+
+def stability(data: Summary) -> Figure:
+    rows = [row for row in data["checks"]["stability"] if row["sigmas"] is not None]
+    figure, ((axes,),) = _panels(1, 1)
+    colours = ["C3" if row["flagged"] else "C0" for row in rows]
+    axes.axhspan(-1, 1, color="0.9")
+    axes.scatter([row["name"] for row in rows], [row["sigmas"] for row in rows], c=colours)
+    axes.tick_params(axis="x", labelrotation=45)
+    axes.set(
+        xlabel="left out",
+        ylabel="shift of r [σ]",
+        ylim=1.1 * np.abs([3, *axes.get_ylim()]).max() * np.r_[-1, 1],
+    )
+    return figure
+
+
+def eb_correlations(results: h5py.File, summary: Summary) -> Figure:
+    (ell, _), names = _bins(results), [row["name"] for row in summary["data"]["depths"]]
+    simulated = results["cells"][summary["cells"][0]["name"]]["eb_correlation"][: summary["realizations"]]
+    figure, grid = _panels(-(-len(names) // 3), 3, height=2.2, sharey=True)
+    for channel, (axes, name) in enumerate(zip(grid.flat, names, strict=False)):
+        _band(axes, ell, simulated[..., channel], color="0.5", label="simulations")
+        axes.plot(ell, results["checks/eb_correlation"][:, channel], "oC3", label="data")
+        axes.set(title=name, xlabel="ℓ", ylabel="EB / √(EE BB)" * (channel % 3 == 0))
+    for axes in grid.flat[len(names) :]:
+        axes.remove()
+    return _with_legend(figure)
+
+
+def noise_curves(results: h5py.File, bands: list[str]) -> Figure:
+    (ell, to_dl), (figure, (row,)) = _bins(results), _panels(1, len(bands), height=3.8)
+    for axes, name in zip(row, bands, strict=True):
+        calibration = results["calibration"][name]
+        for frequency, noise in zip(calibration["frequencies"], calibration["noise"][()].T, strict=True):
+            axes.plot(ell, to_dl * noise, label=f"{frequency:g} GHz")
+        axes.plot(ell, to_dl * calibration["lensing"], "k", label="lensing left")
+        axes.plot(ell, to_dl * calibration["leakage"], "k:", label="E-to-B leakage")
+        axes.plot(ell, to_dl * REFERENCE_R * calibration["tensor"], "k--", label=f"r = {REFERENCE_R:g}")
+        axes.set(title=f"{name} bands", xlabel="ℓ", ylabel=D_ELL, yscale="log")
+        axes.legend(frameon=False, fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def eigenvalues(results: h5py.File, cells: list[Summary], realizations: int) -> Figure:
+    (ell, _), (figure, (row,)) = _bins(results), _panels(1, len(cells))
+    for axes, cell in zip(row, cells, strict=True):
+        # Of the mean band powers: the largest of many noisy eigenvalues lies well above 1 by chance.
+        covariance = results["cells"][cell["name"]]["covariance"][:realizations].mean(axis=0)
+        calibration = {key: values[()] for key, values in results["calibration"][cell["bands"]].items()}
+        floor = (calibration["lensing"] + calibration["leakage"])[:, None, None]
+        noise = calibration.get("noise_covariance", calibration["noise"][:, None] * np.eye(covariance.shape[1]))
+        whiten = np.linalg.inv(np.linalg.cholesky(floor + noise))
+        for rank, values in enumerate(np.linalg.eigvalsh(whiten @ covariance @ whiten.mT).T[::-1][:5], 1):
+            axes.plot(ell, values, marker=".", label=f"eigenvalue {rank}")
+        axes.axhline(1, color="0.5", linewidth=1)
+        axes.set(title=f"{cell['sky']} sky", xlabel="ℓ", ylabel="power / (noise + lensing)", yscale="log")
+    return _with_legend(figure)
+
+
+def components(results: h5py.File, cell: Summary, realizations: int) -> Figure:
+    """Each component against multipole in the deepest channel, and against frequency in the second bin."""
+    (ell, to_dl), group = _bins(results), results["cells"][cell["name"]]
+    calibration = results["calibration"][cell["bands"]]
+    frequencies, mixing, spectra = (
+        calibration["frequencies"][()],
+        *(group[key][:realizations] for key in ("mixing", "spectra")),
+    )
+    order, deepest, shown = np.argsort(frequencies), calibration["noise"][0].argmin(), min(1, ell.size - 1)
+    figure, ((by_ell, by_frequency),) = _panels(1, 2, height=3.8)
+    count = mixing.shape[2]
+    for first, second in [(k, k) for k in range(count)] + [(0, 1)] * (count > 1):
+        colour = mixing[:, None, :, first] * mixing[:, None, :, second]
+        power = np.abs(colour * spectra[:, :, None, first, second]) * to_dl[:, None]
+        style = {"color": f"C{first}", "label": f"component {first + 1}"}
+        if first != second:
+            style = {"color": "0.5", "label": "1 x 2"}
+        _band(by_ell, ell, power[:, :, deepest], **style)
+        _band(by_frequency, frequencies[order], power[:, shown, order], **style)
+    tensor = REFERENCE_R * to_dl * calibration["tensor"]
+    by_ell.plot(ell, tensor, "k:", label=f"r = {REFERENCE_R:g}")
+    by_frequency.axhline(tensor[shown], color="k", linestyle=":")
+    limits = {"ylabel": f"|{D_ELL}|", "yscale": "log"}
+    by_ell.set(title=f"at {frequencies[deepest]:g} GHz", xlabel="ℓ", **limits)
+    by_frequency.set(title=f"at ℓ = {ell[shown]:.0f}", xlabel="frequency [GHz]", **limits)
+    for axes in (by_ell, by_frequency):
+        axes.set_ylim(bottom=tensor.min() / 100)
+    return _with_legend(figure)
+
+
+def residuals(results: h5py.File, cells: list[Summary], realizations: int) -> Figure:
+    """Input minus fitted foreground power, in the two deepest channels."""
+    (ell, to_dl), (figure, (row,)) = _bins(results), _panels(1, len(cells), sharey=True)
+    for axes, cell in zip(row, cells, strict=True):
+        group, calibration = results["cells"][cell["name"]], results["calibration"][cell["bands"]]
+        residual = (group["input_power"][()] - group["foreground_power"][:realizations]) * to_dl[:, None]
+        for index, channel in enumerate(np.argsort(calibration["noise"][0])[:2]):
+            label = f"{calibration['frequencies'][channel]:g} GHz"
+            _band(axes, ell, MILLI * residual[..., channel], color=f"C{index}", label=label)
+        axes.axhline(0, color="0.5", linewidth=1)
+        axes.set(title=model_label(cell), xlabel="ℓ", ylabel="ΔD_ℓ [10⁻³ μK²]")
+    return _with_legend(figure)
+
+
+def _band(axes: Axes, x: FloatArray, samples: FloatArray, *, color: str, label: str) -> None:
+    low, median, high = np.nanquantile(samples, [0.16, 0.5, 0.84], axis=0)
+    axes.plot(x, median, color=color, marker=".", label=label)
+    axes.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0)
+
+
+def _bins(results: h5py.File) -> tuple[FloatArray, FloatArray]:
+    """The bins' centres, and their factors from C_ell to D_ell."""
+    edges = results["bin_edges"][()]
+    ell = (edges[1:] + edges[:-1] - 1) / 2
+    return ell, ell * (ell + 1) / (2 * np.pi)
+
+
+def _distinct(cells: list[Summary], key: str) -> list[Any]:
+    return list(dict.fromkeys(cell[key] for cell in cells))
+
+
+def _panels(rows: int, columns: int, *, height: float = 2.9, sharey: bool = False) -> tuple[Figure, Any]:
+    figure = Figure((10, height * rows + 0.5), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, sharey=sharey)
+
+
+def _with_legend(figure: Figure) -> Figure:
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    figure.legend(
+        list(entries.values()),
+        list(entries),
+        loc="outside lower center",
+        ncols=min(len(entries), 6),
+        frameon=False,
+        fontsize=9,
+    )
+    return figure
