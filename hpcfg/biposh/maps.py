@@ -58,6 +58,11 @@ class MapMaker:
             return self
         return replace(self, per_L=gaussian_beam(60 * fwhm_deg, self.per_L.size - 1, spin=0))
 
+    @property
+    def last_L_kept(self) -> float:
+        """What the smoothing leaves of the highest L."""
+        return 1.0 if self.per_L is None else float(self.per_L[-1])
+
     def __call__(self, estimates: Array) -> FloatArray:
         """r_eff [..., trusted pixel]."""
         if self.per_L is not None:

@@ -13,7 +13,7 @@ from hpcfg.files.maps import SkyMap, read_nside
 from hpcfg.files.schema import MapFile, Run
 from hpcfg.sphere.alm import filter_alm
 from hpcfg.sphere.filters import low_pass, pixel_window
-from hpcfg.sphere.masks import is_observed
+from hpcfg.sphere.masks import directions, is_observed
 from hpcfg.sphere.resample import Frame, frame_change, resample_stokes, resample_support, stokes_alm
 
 FINEST_ELL_PER_NSIDE = 2.5  # beyond this, HEALPix's quadrature is off by more than a per cent
@@ -58,9 +58,17 @@ class Geometry:
             raise InputError(
                 f"{sky.path} does not state its frame, and the mask is {self.frame}; {STATE_THE_FRAME}"
             )
-        if sky.frame is not None:
-            self.known_frame(f"{sky.path}, which is {sky.frame},")
+        if sky.frame is not None and self.frame is None:
+            raise InputError(
+                f"{sky.path} is {sky.frame}, but the mask or hits state no frame; {STATE_THE_FRAME}"
+            )
         return frame_change(sky.frame, self.frame)
+
+    def galactic_cut(self, latitude_deg: float) -> FloatArray:
+        """The mask that keeps all latitudes beyond this."""
+        rotation = frame_change("galactic", self.known_frame("a cut in Galactic latitude"))
+        pole = rotation.apply([0, 0, 1]) if rotation else np.array([0, 0, 1])
+        return 1.0 * (np.abs(pole @ directions(self.nside)) >= np.sin(np.radians(latitude_deg)))
 
     def pixel_window(self, nside: int) -> FloatArray:
         return pixel_window(nside, self.lmax) if self.pixel_windows else np.ones(self.lmax + 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcfg.files.checksums import checksums
 from hpcfg.files.folder import input_files
 from hpcfg.files.maps import read_frame
 from hpcfg.files.schema import MapDefaults, MapFile, Run
@@ -24,6 +25,9 @@ def input_notes(run: Run) -> Iterator[str]:
             yield f"{table_key}: {_map_note(MapFile(file=paths[0], **details), run.maps)}"
         else:
             yield f"{key}: {', '.join(map(str, paths))}"
+    splits = [paths[0] for key, paths in input_files(run).items() if key.startswith("data.splits.")]
+    if splits and len(set(checksums(splits).values())) == 1:
+        yield "Both splits are the SAME map, so any noise in it will count as foreground."
 
 
 def _step(table: Any, name: str) -> Any:
@@ -40,12 +44,12 @@ def _map_note(source: MapFile, defaults: MapDefaults) -> str:
         layout = f"Nside {table.nside}, {'nested' if table.nested else 'ring'}"
         covered = np.mean(np.nan_to_num(table.read(chosen[-1])) != 0)
         assumed = None if all(table.units[each] for each in chosen) else source.units or defaults.units
+        flipped = squashed(table.header.get("POLCCONV", "")) == "IAU"
     facts = [
         layout,
         read_frame(source, defaults) or "no frame",
         f"{covered:.1%} of the sky",
         f"columns {columns}",
     ]
-    return f"{source.file}\n    " + "; ".join(
-        facts + [f"brightness with no unit is in {assumed}"] * bool(assumed)
-    )
+    facts += [f"brightness with no unit is in {assumed}"] * bool(assumed) + ["IAU, so U changes sign"] * flipped
+    return f"{source.file}\n    " + "; ".join(facts)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hpcfg.errors import InputError
-from hpcfg.files.columns import read_columns
+from hpcfg.files.text import read_columns
 from hpcfg.sky.bandpass import Bandpass
 
 

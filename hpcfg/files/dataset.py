@@ -8,6 +8,7 @@ import numpy as np
 from hpcfg.arrays import FloatArray
 from hpcfg.errors import InputError
 from hpcfg.files.bandpass import read_bandpass
+from hpcfg.files.text import read_text
 from hpcfg.sky.bandpass import Bandpass
 
 
@@ -26,10 +27,7 @@ class _Definition:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        lines = (
-            line.partition("#")[0]
-            for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        )
+        lines = (line.partition("#")[0] for line in read_text(path).splitlines())
         self.values = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
         fields = dict(zip(self["map_names"].split(), self["map_fields"].split(), strict=False))
         used = self.values.get("maps_use", "").split() or fields
@@ -58,7 +56,7 @@ class _Definition:
 
     def matrices(self, path: Path, order_key: str) -> tuple[FloatArray, FloatArray]:
         """A table's first column, and its BB spectra as [row, map, map]."""
-        table, columns = np.loadtxt(path, ndmin=2), {}
+        table, columns = np.loadtxt(read_text(path).splitlines(), ndmin=2), {}
         for column, name in enumerate(self[order_key].split(), 1):
             columns[name] = column
         index = [[columns.get(f"{a}x{b}") or columns.get(f"{b}x{a}") for b in self.maps] for a in self.maps]

@@ -16,6 +16,7 @@ from hpcfg.files.schema import MapDefaults, MapFile
 from hpcfg.files.table import Table, open_table, squashed
 from hpcfg.files.units import EXAMPLES, parse_unit
 from hpcfg.sphere.grid import nside_of
+from hpcfg.sphere.masks import RINGING
 from hpcfg.sphere.resample import FRAME_LETTERS, Frame
 
 NO_DEFAULTS = MapDefaults()
@@ -171,8 +172,7 @@ def _read_weights(source: MapFile, defaults: MapDefaults, preferred: Sequence[st
                 f"{source.file} has several different columns; set column to one of {table.columns}"
             )
         values = np.nan_to_num(values)
-        # Tapers made in harmonic space dip just below zero.
-        if values.max() <= 0 or values.min() < -0.01 * values.max():
+        if values.max() <= 0 or values.min() < -RINGING * values.max():
             raise InputError(f"{source.file} is empty or has negative weights; give a mask or a hits map")
         return SkyMap(np.maximum(values, 0), _frame(table, source, defaults), source.file)
 

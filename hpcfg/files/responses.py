@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcfg.arrays import FloatArray
 from hpcfg.errors import InputError
-from hpcfg.files.columns import read_columns
+from hpcfg.files.text import read_columns
 
 PEAK_RANGE = 0.8, 1.25  # a beam is 1 at low multipoles, or where the maps were calibrated
 LEAST_TRANSFER = 0.01

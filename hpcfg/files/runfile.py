@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from hpcfg.errors import InputError
 from hpcfg.files.schema import SCHEMAS, Run
+from hpcfg.files.text import read_text
 from hpcfg.presets import preset_names, preset_text
 
 RunT = TypeVar("RunT", bound=Run)
@@ -35,19 +36,18 @@ def _read_settings(name: str, overrides: Sequence[str]) -> tuple[dict[str, Any],
     """With the folder that their paths are relative to."""
     path = Path(name)
     if path.is_file():
-        content, folder = path.read_bytes(), path.absolute().parent
+        content, folder = read_text(path), path.absolute().parent
     elif name in preset_names():
-        content, folder = preset_text(name).encode(), Path.cwd()
+        content, folder = preset_text(name), Path.cwd()
     else:
         raise InputError(
             f"{name} is neither a file nor a preset; correct the path or choose from {preset_names()}"
         )
     try:
-        settings = tomllib.loads(content.decode("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(
-            f"{name} is not TOML in UTF-8: {error}; correct it, or start from `hpcfg init`"
-        ) from None
+        settings = tomllib.loads(content)
+    except tomllib.TOMLDecodeError as error:
+        remedy = "write paths with / or in 'single quotes'" if "\\" in content else "start from `hpcfg init`"
+        raise InputError(f"{name} is not TOML: {error}; correct it, or {remedy}") from None
     for override in overrides:
         _override(settings, override)
     return settings, folder

@@ -3,12 +3,19 @@
 import base64
 import io
 from dataclasses import dataclass
+from math import floor, log10
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 MILLI = 1e3  # r is shown in thousandths
+
+
+class Alarm(str):
+    """A sentence of the verdict that stands against the result."""
+
+    alarming = True
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Table:
+    title: str
     rows: list[dict[str, str]]  # by column heading
     caption: str
 
@@ -38,6 +46,12 @@ class Page:
     verdict: list[str]
     tables: list[Table]
     pictures: list[Picture]
+
+
+def with_error(value: float, error: float) -> str:
+    """Both to the error's second digit."""
+    decimals = min(max(1 - floor(log10(error or 1)), 0), 9)
+    return f"{value:.{decimals}f} ± {error:.{decimals}f}"
 
 
 def number(value: float | None, form: str = ".3g", scale: float = 1) -> str:

@@ -8,16 +8,16 @@ import healpy as hp
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from scipy.spatial.transform import Rotation
 
 from hpcfg.arrays import FloatArray
 from hpcfg.sphere.resample import Frame, frame_change
 
-Scale = Literal["signed", "from zero", "linear"]
+Scale = Literal["signed", "from zero", "linear", "log"]
 
 WIDEST_PATCH_DEG = 180  # anything wider is drawn on the whole sky
 ZOOM_DEG = 20
@@ -33,9 +33,17 @@ class Panel(NamedTuple):
 
 
 def sky_figure(
-    panels: Sequence[Panel], frame: Frame | None, columns: int = 2, *, shown: Frame | None = None
+    panels: Sequence[Panel],
+    frame: Frame | None,
+    columns: int = 2,
+    *,
+    shown: Frame | None = None,
+    star_deg: Sequence[float] | None = None,
 ) -> Figure:
-    """Panels that all show the part of the sky that the first one covers, in the frame `shown` if given."""
+    """Panels that all show the part of the sky that the first one covers, in the frame `shown` if given.
+
+    `star_deg` marks a point, which is in the maps' own frame.
+    """
     covered = np.transpose(
         hp.pix2vec(hp.get_nside(panels[0].values), np.flatnonzero(np.isfinite(panels[0].values)))
     )
@@ -44,8 +52,10 @@ def sky_figure(
     middle = np.degrees(np.angle(np.exp(1j * np.radians(longitude)).mean()))
     longitude = (longitude - middle + 180) % 360 - 180 + middle
     names = AXIS_NAMES.get(shown or frame or "", ("longitude", "latitude"))
+    star = star_deg and _turned(star_deg, rotation)
     if np.ptp(longitude) > WIDEST_PATCH_DEG:
-        return _figure(panels, _whole_sky(), rotation, columns, partial(_graticule, names=names))
+        view = _whole_sky()._replace(star=star and hp.projector.MollweideProj().ang2xy(*star, lonlat=True))
+        return _figure(panels, view, rotation, columns, partial(_graticule, names=names))
     margin = 1 + hp.nside2resol(hp.get_nside(panels[0].values), arcmin=True) / 60
     x = np.linspace(longitude.max() + margin, longitude.min() - margin, 2 * RESOLUTION)
     y = np.linspace(max(latitude.min() - margin, -90), min(latitude.max() + margin, 90), RESOLUTION)
@@ -53,6 +63,7 @@ def sky_figure(
         hp.ang2vec(*np.reshape(np.meshgrid(x, y), (2, -1)), lonlat=True),
         (y.size, x.size),
         (x[0], x[-1], y[0], y[-1]),
+        star and ((star[0] - middle + 180) % 360 - 180 + middle, star[1]),
     )
     return _figure(
         panels,
@@ -64,29 +75,36 @@ def sky_figure(
 
 
 def zoom_figure(
-    panels: Sequence[Panel], frame: Frame | None, centre_deg: Sequence[float], *, shown: Frame | None
+    panels: Sequence[Panel],
+    frame: Frame | None,
+    columns: int,
+    centre_deg: Sequence[float],
+    *,
+    shown: Frame | None,
 ) -> Figure:
     """Panels about the point `centre_deg` of the maps' own frame, with the north of `shown` up."""
     rotation = frame_change(frame, shown) or Rotation.identity()
-    (longitude,), (latitude,) = hp.vec2ang(rotation.apply(hp.ang2vec(*centre_deg, lonlat=True)), lonlat=True)
+    longitude, latitude = _turned(centre_deg, rotation)
     offsets = np.radians(np.linspace(-ZOOM_DEG, ZOOM_DEG, RESOLUTION))
     east, north = (each.ravel() for each in np.meshgrid(-offsets, offsets))
     tangent = Rotation.from_euler("yz", [-latitude, longitude], degrees=True).apply(
         np.c_[np.ones(east.size), east, north]
     )
-    view = _View(tangent, (RESOLUTION, RESOLUTION), (ZOOM_DEG, -ZOOM_DEG, -ZOOM_DEG, ZOOM_DEG))
+    view = _View(tangent, (RESOLUTION, RESOLUTION), (ZOOM_DEG, -ZOOM_DEG, -ZOOM_DEG, ZOOM_DEG), star=(0, 0))
+    return _figure(
+        panels, view, rotation, columns, lambda axes: axes.set(xlabel="east [deg]", ylabel="north [deg]")
+    )
 
-    def dress(axes: Axes) -> None:
-        axes.plot(0, 0, "*", color="white", markeredgecolor="black", markersize=11)
-        axes.set(xlabel="east [deg]", ylabel="north [deg]")
 
-    return _figure(panels, view, rotation, 3, dress)
+def _turned(lonlat_deg: Sequence[float], rotation: Rotation) -> Sequence[float]:
+    return np.ravel(hp.vec2ang(rotation.apply(hp.ang2vec(*lonlat_deg, lonlat=True)), lonlat=True)).tolist()
 
 
 class _View(NamedTuple):
     directions: FloatArray  # [point, 3] of an image; NaN off the sphere
     shape: tuple[int, int]
     extent: tuple[float, float, float, float]
+    star: Sequence[float] | None = None
 
 
 def _figure(
@@ -100,9 +118,9 @@ def _figure(
     )
     pixels = {nside: hp.vec2pix(nside, *origins) for nside in {hp.get_nside(panel.values) for panel in panels}}
     for position, panel in enumerate(panels, 1):
-        axes, (norm, colours) = figure.add_subplot(rows, columns, position), _colours(panel)
         image = np.full(on_sphere.size, np.nan)
         image[on_sphere] = panel.values[pixels[hp.get_nside(panel.values)]]
+        axes, (norm, colours) = figure.add_subplot(rows, columns, position), _colours(image, panel.scale)
         drawn = axes.imshow(
             image.reshape(view.shape),
             colours,
@@ -113,7 +131,14 @@ def _figure(
         )
         axes.set_facecolor(BLANK)
         dress(axes)
-        figure.colorbar(drawn, location="top", shrink=0.8, aspect=30, label=panel.label, ticks=MaxNLocator(5))
+        if view.star:
+            axes.plot(*view.star, "*", color="white", markeredgecolor="black", markersize=11)
+        decades = np.log10(np.divide(*drawn.get_clim()[::-1])) if isinstance(norm, LogNorm) else 0
+        ticks = LogLocator(subs=(1, 3) if decades < 3 else (1,)) if decades else MaxNLocator(5)
+        bar = figure.colorbar(
+            drawn, location="top", shrink=0.8, aspect=30, label=panel.label, ticks=ticks, format="%.3g"
+        )
+        bar.minorticks_off()
     return figure
 
 
@@ -147,10 +172,13 @@ def _graticule(axes: Axes, names: tuple[str, str]) -> None:
     axes.set_axis_off()
 
 
-def _colours(panel: Panel) -> tuple[Normalize, str]:
-    values = panel.values[np.isfinite(panel.values)]
-    if panel.scale == "signed":
+def _colours(image: FloatArray, scale: Scale) -> tuple[Normalize, str]:
+    """For what is in view. Only values that span a decade get a log scale."""
+    values = image[np.isfinite(image)] if np.isfinite(image).any() else np.ones(1)
+    if scale == "signed":
         limit = np.quantile(np.abs(values), 0.995)
         return Normalize(-limit, limit), "RdBu_r"
     low, high = np.quantile(values, [0.002, 0.995])
-    return Normalize(0 if panel.scale == "from zero" else low, high), "viridis"
+    if scale == "log" and 0 < low < high / 10:
+        return LogNorm(low, high), "viridis"
+    return Normalize(0 if scale == "from zero" else low, high), "viridis"

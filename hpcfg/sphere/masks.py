@@ -9,6 +9,8 @@ from hpcfg.arrays import Array, BoolArray, FloatArray
 from hpcfg.sphere.filters import smooth_step
 from hpcfg.sphere.grid import nside_of
 
+RINGING = 0.01  # of its peak: how far below zero a taper dips that was made in harmonic space
+
 
 def directions(nside: int) -> FloatArray:
     """Unit vectors [3, pixel] to the pixel centres."""

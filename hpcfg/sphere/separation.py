@@ -11,7 +11,7 @@ from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray
 from hpcfg.errors import InputError
 from hpcfg.sphere.alm import filter_alm
 from hpcfg.sphere.grid import HealpixGrid, nside_of
-from hpcfg.sphere.masks import edge_distance, is_binary
+from hpcfg.sphere.masks import RINGING, edge_distance, is_binary
 
 Method = Literal["pure", "template"]
 
@@ -148,8 +148,9 @@ def b_modes(qu: Array, mask: Array, *, lmax: int, method: Method = "pure") -> Co
 def _prepared(content: bytes, template_lmax: int) -> tuple[PureB | TemplateCleaning, BoolArray]:
     """The separation, which is pure for a `template_lmax` of 0, and where on its grid the mask is positive."""
     mask = np.frombuffer(content)
-    if not (np.isfinite(mask).all() and mask.min() >= 0 and mask.max() > 0):
+    if not (np.isfinite(mask).all() and mask.max() > 0 and mask.min() >= -RINGING * mask.max()):
         raise InputError("the mask is empty, negative or not finite; give weights from 0 to 1")
+    mask = np.maximum(mask, 0)
     if not template_lmax and is_binary(mask) and not mask.all():
         raise InputError("pure B modes need a smooth mask; taper it with hpcfg.apodize(mask, 6)")
     separation = TemplateCleaning.under(mask, template_lmax) if template_lmax else PureB.under(mask)

@@ -67,12 +67,12 @@ class Findings:
             "peaks": [self._peak(pixel, 0) for pixel in self._ranked(-self._strength(maps["snr"]))],
         }
         if self.plan.is_power:
-            summary["cleanest"] = cleanest = [self._place(pixel, maps) for pixel in self._ranked(maps["r95"])]
+            summary["cleanest"] = cleanest = [self.place(pixel, maps) for pixel in self._ranked(maps["r95"])]
             summary |= {"r95_min": cleanest[0]["r95"], "r95_min_lonlat_deg": cleanest[0]["lonlat_deg"]}
             summary["smoothed"] = [
                 {
                     "fwhm_deg": fwhm,
-                    "cleanest": [self._place(pixel, each) for pixel in self._ranked(each["r95"])],
+                    "cleanest": [self.place(pixel, each) for pixel in self._ranked(each["r95"])],
                 }
                 for fwhm, each in measured.smoothed.items()
             ]
@@ -141,7 +141,7 @@ class Findings:
             values, self.measurement.analysis.maker.directions, output.ranked, output.separation_deg
         )
 
-    def _place(self, pixel: int, maps: Maps) -> Summary:
+    def place(self, pixel: int, maps: Maps) -> Summary:
         direction, frame = self.measurement.analysis.maker.directions[pixel], self.plan.geometry.frame
         place = {"lonlat_deg": _lonlat(direction)}
         for name in FRAME_LETTERS if frame else ():
@@ -153,7 +153,7 @@ class Findings:
         """With the chance of a peak as high anywhere in the whole map (area 0), or in a region."""
         maps = self.measurement.maps
         p_value = rank_p_value(self._strength(maps["snr"][pixel]), self.simulated["peak"][:, area])
-        return self._place(pixel, maps) | {"p_value": p_value, "significance": max(norm.isf(p_value), 0.0)}
+        return self.place(pixel, maps) | {"p_value": p_value, "significance": max(norm.isf(p_value), 0.0)}
 
     def _region(self, number: int) -> Summary:
         maps, pixels = self.measurement.maps, np.flatnonzero(self.plan.regions[number])
@@ -170,7 +170,7 @@ class Findings:
         if self.plan.is_power:
             region |= {
                 "r95": upper_limit(value, sigma),
-                "cleanest": self._place(pixels[maps["r95"][pixels].argmin()], maps),
+                "cleanest": self.place(pixels[maps["r95"][pixels].argmin()], maps),
             }
         return region
 

@@ -1,16 +1,13 @@
 """A BipoSH run's mask: a file or a Galactic cut, tapered, and without the pixels that have no data."""
 
-import numpy as np
-
-from hpcfg.arrays import BoolArray, FloatArray
+from hpcfg.arrays import BoolArray
 from hpcfg.biposh.maps import TRUSTED_MASK
 from hpcfg.campaign.geometry import Geometry, cut_unobserved
 from hpcfg.campaign.inputs import reduced_mask
 from hpcfg.errors import InputError
 from hpcfg.files.schema import MapDefaults
 from hpcfg.files.schema.biposh import Mask
-from hpcfg.sphere.masks import apodize, directions, is_binary, sharp_cuts
-from hpcfg.sphere.resample import frame_change
+from hpcfg.sphere.masks import apodize, is_binary, sharp_cuts
 from hpcfg.sphere.separation import PureB
 
 TOO_LITTLE_SKY = "the tapered mask is nowhere above 0.99; lower mask.apodize_deg, raise nside or keep more sky"
@@ -20,7 +17,11 @@ def masked_transform(
     table: Mask, defaults: MapDefaults, geometry: Geometry, observed: BoolArray
 ) -> tuple[PureB, int]:
     """The transform under the mask, and the number of the mask's pixels that had no data."""
-    mask = reduced_mask(table.source, defaults, geometry) if table.source else _latitude_cut(table, geometry)
+    mask = (
+        reduced_mask(table.source, defaults, geometry)
+        if table.source
+        else geometry.galactic_cut(table.latitude_deg or 0)
+    )
     support, cut_pixels = cut_unobserved(mask > 0, observed)
     if is_binary(mask):
         pure = PureB.under(apodize(support, table.apodize_deg))
@@ -30,9 +31,3 @@ def masked_transform(
     if pure.window.max() < TRUSTED_MASK:
         raise InputError(TOO_LITTLE_SKY)
     return pure, cut_pixels
-
-
-def _latitude_cut(table: Mask, geometry: Geometry) -> FloatArray:
-    rotation = frame_change("galactic", geometry.known_frame("a cut in Galactic latitude"))
-    pole = rotation.apply([0, 0, 1]) if rotation else np.array([0, 0, 1])
-    return 1.0 * (np.abs(pole @ directions(geometry.nside)) >= np.sin(np.radians(table.latitude_deg or 0)))

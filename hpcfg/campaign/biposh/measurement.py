@@ -41,7 +41,7 @@ class Measurement:
         def with_errors(r_eff: FloatArray) -> Maps:
             null, chance = next(variances), next(variances)
             maps = {"r_eff": r_eff, "sigma_null": np.sqrt(null), "sigma": np.sqrt(total_variance(null, chance))}
-            maps["snr"] = r_eff / maps["sigma_null"]
+            maps |= {"snr": r_eff / maps["sigma_null"], "chance_variance": chance}
             return maps | {"r95": upper_limit(r_eff, maps["sigma"])} if plan.is_power else maps
 
         smoothed = {fwhm: with_errors(each(analysis.data - mean_field)) for fwhm, each in others.items()}

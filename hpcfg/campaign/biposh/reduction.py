@@ -12,6 +12,7 @@ from hpcfg.biposh.geometry import band_taper
 from hpcfg.biposh.products import Products
 from hpcfg.biposh.spectra import PIVOT_ELL
 from hpcfg.biposh.weights import Weights
+from hpcfg.campaign.biposh.cleanest import cleanest_patch
 from hpcfg.campaign.biposh.findings import Findings
 from hpcfg.campaign.biposh.measurement import Measurement
 from hpcfg.campaign.biposh.plan import BiposhPlan
@@ -37,7 +38,9 @@ def reduce_biposh(
     for measured in measurements:
         analysis, findings = measured.analysis, Findings.of(plan, measured, simulations)
         datasets = {
-            name: analysis.maker.embed(values) for name, values in measured.maps.items()
+            name: analysis.maker.embed(values)
+            for name, values in measured.maps.items()
+            if name != "chance_variance"
         } | findings.datasets()
         headline = headlines[analysis.name] = {
             "kind": analysis.estimator.kind,
@@ -50,6 +53,8 @@ def reduce_biposh(
         elif isinstance(form, Discs):
             more, headline["against_F2"] = _on_discs(plan, measured, form, measurements)
             datasets |= more
+        if measured is lead:
+            patch = cleanest_patch(findings, simulations)
         if trials.count:
             more, headline["trials"] = judge_trials(findings, trials)
             datasets |= more
@@ -58,7 +63,9 @@ def reduce_biposh(
         for fwhm, maps in measured.smoothed.items():
             group = f"smoothed/{analysis.name}_{fwhm:g}deg"
             reduced |= {
-                f"{group}/{name}": analysis.maker.embed(maps[name]) for name in maps if name != "sigma_null"
+                f"{group}/{name}": analysis.maker.embed(maps[name])
+                for name in ("r_eff", "sigma", "snr", "r95")
+                if name in maps
             }
     law = plan.simulations.power_law
     summary = {
@@ -81,6 +88,8 @@ def reduce_biposh(
             "slope": law.slope,
             "d_ell_uk2": {2 * field: value for field, value in law.amplitudes.items()},
         },
+        "noise_ratio": np.mean([each.window[-1] for each in plan.simulations.noise] or 1),
+        "cleanest_patch": patch,
         "lead": lead.analysis.name,
         "estimators": headlines,
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from hpcfg.biposh.spectra import Bins, PowerLaw, smooth_ratio
 from hpcfg.biposh.splits import PixelNoise, Split, draw_cmb_sky
 from hpcfg.campaign.biposh.data import SIDES, STOKES, SplitData, of_side, on_mask, response
 from hpcfg.campaign.geometry import Geometry
+from hpcfg.campaign.noise_level import check_noise_level
 from hpcfg.errors import InputError
 from hpcfg.files.maps import read_nside, read_stokes
 from hpcfg.files.schema import BiposhRun, MapFile
@@ -22,7 +24,6 @@ from hpcfg.sphere.alm import draw_alm
 from hpcfg.sphere.separation import PureB
 
 WINDOW_DRAWS = 16
-WILDEST_NOISE_RATIO = 1e3  # of power; a slip by one prefix of the kelvin is a million
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Simulations:
         }
         totals = {field: np.sqrt(power(pair, pair).prod(axis=0)) for field, pair in modes.items()}
         noise = [data.white_noise(pure, field, side) for side, field in enumerate(run.data.fields) if run.noise]
+        if run.noise and run.data.splits and not np.array_equal(*modes["B"]):
+            draw = _pixel_noise(data, pure, "B", Streams(run.seed).branch("check"))
+            check_noise_level(modes["B"], draw, run.estimator.ell, ["split 1", "split 2"], "[noise]")
         if run.noise and run.noise.window and run.data.splits and run.data.one_frequency:
             windows = {
                 field: _noise_window(run, data, pure, field, modes[field]) for field in set(run.data.fields)
@@ -133,26 +137,20 @@ def band_bins(run: BiposhRun, pure: PureB) -> Bins:
     return Bins.across((min(low for low, _ in bands), max(high for _, high in bands)), fraction)
 
 
+def _pixel_noise(data: SplitData, pure: PureB, field: str, streams: Streams) -> ComplexArray:
+    """One draw of the modes [side, lm] that the covariances alone give."""
+    sides = ((data.white_noise(pure, field, side), data.split(pure, field, side), side) for side in SIDES)
+    return np.array([noise.modes(split, streams.generator(side)) for noise, split, side in sides])
+
+
 def _noise_window(run: BiposhRun, data: SplitData, pure: PureB, field: str, modes: ComplexArray) -> FloatArray:
     """The power of the splits' difference over that of simulated ones."""
-    splits, streams = [data.split(pure, field, side) for side in SIDES], Streams(run.seed).branch("window")
     if np.array_equal(*modes):
         return np.ones(data.geometry.top_ell + 1)
-    noise = [data.white_noise(pure, field, side) for side in SIDES]
-    differences = np.array(
-        [
-            np.subtract(*(noise[side].modes(splits[side], streams.generator(draw, side)) for side in SIDES))
-            for draw in range(WINDOW_DRAWS)
-        ]
-    )
-    measured, expected = (splits[0].power(each, each) for each in (modes[0] - modes[1], differences))
-    window = smooth_ratio(measured, expected.mean(axis=0), band_bins(run, pure))
-    if not 1 / WILDEST_NOISE_RATIO < window[-1] < WILDEST_NOISE_RATIO:
-        raise InputError(
-            f"the splits differ by {window[-1]:.2g} times the noise power that [noise] gives them; "
-            "check the units of both, or set noise.window = false"
-        )
-    return window
+    streams, power = Streams(run.seed).branch("window"), data.split(pure, field, 0).power
+    draws = (_pixel_noise(data, pure, field, streams.branch(draw)) for draw in range(WINDOW_DRAWS))
+    measured, *simulated = (power(first - second, first - second) for first, second in chain([modes], draws))
+    return smooth_ratio(measured, np.mean(simulated, axis=0), band_bins(run, pure))
 
 
 def _check_files(run: BiposhRun, geometry: Geometry) -> None:

@@ -8,10 +8,12 @@ import numpy as np
 from hpcfg.campaign.smica.analysis import CHECKS, Replicas
 from hpcfg.campaign.smica.blinding import SUMMARY, shown_datasets, shown_summary
 from hpcfg.campaign.smica.checks import STATISTICS, check_summary
+from hpcfg.campaign.smica.fits import json_number
 from hpcfg.campaign.smica.reduction import FIT_STAGE, calibration_record, reduce_cells
 from hpcfg.files.ledger import Ledger
 from hpcfg.files.results import Record
 from hpcfg.parallel.moments import Moments
+from hpcfg.smica.significance import Significance
 from hpcfg.smica.splits import B
 from hpcfg.statistics import rank_p_value
 
@@ -35,6 +37,8 @@ def reduce_analysis(
         own = {path.removeprefix(CHECKS): values for path, values in fit.items() if path.startswith(CHECKS)}
         additions["checks"] = check_summary(run, own, simulated)
         if np.isfinite(chi2 := fit["data/chi2"]):
+            beyond = Significance.of(np.log([chi2]), np.log(simulated["chi2"])[:, None]).sigmas[0]
+            additions["chi2_sigmas"] = json_number(beyond)
             additions["chi2_p_value"] = rank_p_value(chi2, simulated["chi2"][np.isfinite(simulated["chi2"])])
     summary["data"] = shown_summary(fit, additions, blinded=run.output.blinded)
     return {

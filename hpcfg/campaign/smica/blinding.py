@@ -12,7 +12,7 @@ from hpcfg.files.sealed import seal, unseal
 DATA_STAGE, SEALED, SUMMARY = "data", "sealed", "summary"
 # Errors grow with r, and so are hidden with it. A key that is not listed here is hidden too.
 _HARMLESS = {"model", "n_fg", "moments", "converged", "ess", "r_hat", "divergences", "extensions"}
-_HARMLESS |= {"chi2", "dof", "chi2_p_value", "depths", "checks", "resampled"}
+_HARMLESS |= {"chi2", "dof", "chi2_p_value", "chi2_sigmas", "depths", "checks", "resampled"}
 _HARMLESS_IN_CHECKS = {"name", "sigmas", "p_value", "flagged", "kind"}
 
 

@@ -9,6 +9,8 @@ from hpcfg.files.responses import read_beam, read_transfer
 from hpcfg.files.schema import ChannelTable, SmicaRun
 from hpcfg.sky.instrument import CMB_S4, Channel
 
+DEEPEST_UK_ARCMIN = 0.01  # fifty times below any plan; far under it, the fits run out of precision
+
 
 def instrument_of(run: SmicaRun) -> tuple[list[Channel], dict[str, list[int]]]:
     """Every channel, and those of each band configuration."""
@@ -33,11 +35,16 @@ def tabulated_responses(run: SmicaRun, channels: int, lmax: int) -> tuple[FloatA
 
 
 def channel_names(run: SmicaRun) -> list[str]:
-    names = [f"{table.frequency_ghz:g} GHz" for table in run.channel]
+    names = [table.name or f"{table.frequency_ghz:g} GHz" for table in run.channel]
     return [f"{name} (channel {at})" if names.count(name) > 1 else name for at, name in enumerate(names)]
 
 
 def _channel(table: ChannelTable) -> Channel:
+    if table.depth_uk_arcmin < DEEPEST_UK_ARCMIN:
+        raise InputError(
+            f"depth_uk_arcmin = {table.depth_uk_arcmin:g} at {table.frequency_ghz:g} GHz is under the limit of "
+            f"{DEEPEST_UK_ARCMIN}; give it in uK, not in K or mK"
+        )
     bandpass = read_bandpass(table.bandpass) if table.bandpass else None
     if bandpass and abs(bandpass.centre_ghz / table.frequency_ghz - 1) > 0.2:
         raise InputError(

@@ -41,6 +41,8 @@ class Coverage:
         own_hits = {at: conformed(each) for at, each in own.items()}
         if common:
             hits = conformed(common)
+        elif patch.latitude_deg is not None:
+            hits = geometry.galactic_cut(patch.latitude_deg)
         elif own and len(own) == len(run.channel):
             hits = _combined(list(own_hits.values()), [table.depth_uk_arcmin for table in run.channel])
         else:
@@ -60,7 +62,10 @@ class Coverage:
 
 
 def _geometry(run: SmicaRun, patch: Patch, hits: SkyMap | None) -> Geometry:
-    frame, files = hits.frame if hits else "equatorial", run.observed or run.foregrounds
+    frame, files = (
+        hits.frame if hits else "equatorial" if patch.latitude_deg is None else "galactic",
+        run.observed or run.foregrounds,
+    )
     if patch.mask and run.observed:
         # Resampling would spread each source beyond its hole, so the maps stay as they are where they can.
         native = min(FINEST_NSIDE, *map(read_nside, files))

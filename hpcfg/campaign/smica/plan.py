@@ -14,7 +14,7 @@ from hpcfg.campaign.skies import cmb_spectra, describe, named_sky
 from hpcfg.campaign.smica.instrument import instrument_of, tabulated_responses
 from hpcfg.campaign.smica.patch import Coverage
 from hpcfg.campaign.smica.simulations import Simulator
-from hpcfg.campaign.smica.vetting import check_simulations
+from hpcfg.campaign.smica.vetting import check_maps, check_simulations
 from hpcfg.errors import InputError
 from hpcfg.files.maps import read_stokes
 from hpcfg.files.schema import ChannelTable, ModelChoice, SmicaRun
@@ -131,9 +131,7 @@ def plan_smica(run: SmicaRun) -> SmicaPlan:
         simulator = Simulator(run, geometry, survey, spectra, smoothing)
         check_simulations(simulator)
         data = Observation.of(survey, splits, simulator.splits)
-        for table, departures in zip(run.channel, np.moveaxis(data.departures, 2, 0), strict=True):
-            if table.splits and not departures.any():
-                raise InputError(f"the splits at {table.frequency_ghz:g} GHz are copies; give independent ones")
+        check_maps(simulator, data)
         means = (
             np.mean([survey.crop(qu) for qu, _ in _splits(run, table, geometry)], axis=0)
             for table in run.channel

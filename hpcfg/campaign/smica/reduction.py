@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,10 @@ def reduce_study(study: Study, tests: Mapping[str, Record], residuals: Moments, 
         cell["residual_test"] = tests.get(cell["name"])
     for name, calibration in study.calibrations.items():
         reduced |= calibration_record(name, calibration, calibration.noise)
+    leaky = np.any(
+        [each.leakage > each.lensing + each.noise.min(axis=1) for each in study.calibrations.values()], axis=0
+    )
+    summary["leaky_bins"] = [[low, high - 1] for low, high in compress(pairwise(plan.survey.edges), leaky)]
     simulated = simulated_b_modes(plan, 0, cmb_of(plan, 0))[plan.run.cmb.r.index(last.r)]
     example = example_maps(plan.survey, plan.fixed_modes[last.sky] + simulated)
     return {**reduced, **example, "summary": json.dumps(summary, indent=2)}
@@ -66,6 +71,7 @@ def reduce_cells(
         "coordinates": plan.geometry.frame,
         "nside": plan.geometry.nside,
         "realizations": plan.run.realizations,
+        "window_fraction": np.sum(survey.separation.window > 0) / survey.grid.kept.size,
         "cut_pixels": plan.cut_pixels,
         "mode_count": plan.run.fit.mode_count,
         "cells": [],

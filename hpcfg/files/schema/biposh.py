@@ -13,6 +13,7 @@ from hpcfg.files.schema.common import (
     FilePath,
     Frequency,
     Fwhm,
+    Latitude,
     MapFile,
     Multipole,
     OneOrMore,
@@ -105,7 +106,7 @@ class Simulations(Section):
 class Mask(FileDetails):
     file: FilePath | None = None
     """A mask; sharp, or already tapered."""
-    latitude_deg: Annotated[float, Field(ge=0, lt=90)] | None = None
+    latitude_deg: Latitude | None = None
     """In place of a file: cut the Galaxy up to this latitude."""
     apodize_deg: Taper = 6
     """The taper of a sharp mask, and around holes."""
@@ -159,7 +160,8 @@ class EstimatorTable(Section):
     def _can_be_evaluated(self) -> Self:
         if self.ell[1] - self.ell[0] < max(2 * self.taper, 4) or self.max_L > self.ell[1]:
             raise ValueError(
-                "ell must rise by twice the taper or more, and end above max_L; widen it or lower those"
+                f"ell = {list(self.ell)} must rise by twice taper = {self.taper} or more, and reach "
+                f"max_L = {self.max_L}; widen it or lower those"
             )
         if any(high - low < 4 for low, high in self.more_bands):
             raise ValueError("each of more_bands must rise by 4 or more")

@@ -1,6 +1,6 @@
 """The keys and kinds of value that both campaigns have."""
 
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -16,8 +16,13 @@ from pydantic import (
 from hpcfg.files.units import EXAMPLES, parse_unit
 
 
+def portable(path: str | Path) -> Path:
+    """A relative path that was written on Windows has backslashes."""
+    return Path(path if Path(path).is_absolute() else PureWindowsPath(path).as_posix()).expanduser()
+
+
 def _anchored(path: Path, info: ValidationInfo) -> Path:
-    return (info.context / path.expanduser()).resolve() if info.context else path
+    return (info.context / portable(path)).resolve() if info.context else path
 
 
 def _known_unit(text: str) -> str:
@@ -57,6 +62,7 @@ Frequency = Annotated[float, Field(ge=1, le=3000)]
 Fwhm = Annotated[float, Field(ge=0, le=600)]
 SkyName = Annotated[str, Field(pattern=r"^\w+(\+\w+)*$")]
 ComponentCount = Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto)]
+Latitude = Annotated[float, Field(ge=0, lt=90)]
 Taper = Annotated[float, Field(gt=0, le=45)]
 
 

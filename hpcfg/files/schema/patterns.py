@@ -7,6 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ValidationInfo
 
+from hpcfg.files.schema.common import portable
+
 FIELDS = ("index", "split")  # index counts from 0, and split from 1
 EXAMPLE = "sims/noise_{split}_{index:04d}.fits"
 
@@ -32,7 +34,7 @@ def _anchored(pattern: str, info: ValidationInfo) -> str:
     if not sound:
         raise ValueError(f"{pattern!r} needs an {{index}}, and may have a {{split}}; write it like {EXAMPLE}")
     folder = str(info.context or "").replace("{", "{{").replace("}", "}}")
-    return str(Path(folder, Path(pattern).expanduser()))
+    return str(Path(folder, portable(pattern)))
 
 
 FilePattern = Annotated[str, AfterValidator(_anchored)]

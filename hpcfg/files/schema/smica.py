@@ -17,6 +17,7 @@ from hpcfg.files.schema.common import (
     Count,
     Distinct,
     FilePath,
+    Latitude,
     MapFile,
     Multipole,
     OneOrMore,
@@ -33,10 +34,12 @@ FEWEST_CALIBRATIONS, USUAL_NULLS = 10, 200
 
 
 class Patch(Section):
-    """A hits map, or a scan. The scan's defaults are the SMICA paper's."""
+    """A hits map, a Galactic cut or a scan. The scan's defaults are the SMICA paper's."""
 
     hits: MapFile | None = None
     """A hits map, in any normalization. Without one, the channels' own if all have them, or else the scan."""
+    latitude_deg: Latitude | None = None
+    """In its place, an even depth at all Galactic latitudes beyond this, as a satellite has."""
     ra_deg: float = 10
     """Of the scan's centre."""
     dec_deg: Annotated[float, Field(ge=-90, le=90)] = -45
@@ -52,8 +55,15 @@ class Patch(Section):
     mask_apodize_deg: Taper = 1
     """The taper at that mask's sharp edges and holes."""
 
+    @property
+    def is_described(self) -> bool:
+        """Whether more than its masks and tapers were given."""
+        return bool(self.model_fields_set - {"apodize_deg", "mask", "mask_apodize_deg"})
+
     @model_validator(mode="after")
-    def _scan_stops_at_the_pole(self) -> Self:
+    def _one_coverage(self) -> Self:
+        if self.hits and self.latitude_deg is not None:
+            raise ValueError("give either hits or latitude_deg; a mask cuts the Galaxy from hits")
         if abs(self.dec_deg) + self.scan_deg[1] / 2 >= 90:
             raise ValueError("the scan reaches the pole; lower dec_deg or scan_deg, or give hits")
         return self
@@ -222,8 +232,14 @@ class SmicaRun(Run):
                     "band_powers brings its own channels and sky; remove the tables that describe maps"
                 )
             return self
-        if self.patch is None and not (self.channel and all(channel.hits for channel in self.channel)):
-            raise ValueError("patch is missing; add a [patch] table with hits, or with a scan")
+        if not (self.channel and all(channel.hits for channel in self.channel)):
+            if self.patch is None:
+                raise ValueError("patch is missing; add a [patch] table with hits, latitude_deg or a scan")
+            if self.patch.mask and not self.patch.is_described:
+                raise ValueError(
+                    "patch.mask only cuts the patch, which is not given; add hits, a scan, or "
+                    "latitude_deg = 0 for an even depth on the whole sky"
+                )
         if bool(self.channel) == bool(self.instrument):
             raise ValueError("give either [[channel]] tables or instrument.bands")
         counts = sum(bool(channel.observed) for channel in self.channel), len(self.foregrounds)

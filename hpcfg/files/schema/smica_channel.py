@@ -31,6 +31,8 @@ class SimulationFiles(Section):
 
 
 class ChannelTable(Section):
+    name: Annotated[str, Field(min_length=1, max_length=40)] | None = None
+    """How messages and the null tests call the channel; by default its frequency."""
     frequency_ghz: Frequency
     """The centre of the band."""
     fwhm_arcmin: Fwhm | None = None

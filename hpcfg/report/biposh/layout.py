@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 import h5py
-import numpy as np
 
 from hpcfg.files.results import Summary
 from hpcfg.report.biposh import figures
@@ -16,7 +15,7 @@ MAIN_PANELS: dict[str, tuple[str, Scale]] = {
     "r_eff": ("r_eff at 150 GHz", "linear"),
     "snr": ("signal-to-noise against CMB and noise", "linear"),
     "sigma": ("σ(r_eff), with chance correlations", "from zero"),
-    "r95": ("95% upper limit on r_eff", "from zero"),
+    "r95": ("95% upper limit on r_eff", "log"),
     "noise_free": ("r_eff of the input foreground", "linear"),
     "mask_difference": ("r_eff under the second mask, less this one's", "signed"),
 }
@@ -25,7 +24,6 @@ ERROR_PANELS: dict[str, tuple[str, Scale]] = {
     "sigma_data_cn": ("σ(r_eff) from data × CN", "from zero"),
     "sigma_cnf_cn": ("σ(r_eff) from CNF × CN", "from zero"),
 }
-ZOOMED_SMOOTHINGS = 3
 
 
 def biposh_page(results: h5py.File, summary: Summary) -> Page:
@@ -35,12 +33,15 @@ def biposh_page(results: h5py.File, summary: Summary) -> Page:
 
 def _maps(results: h5py.File, summary: Summary) -> Iterator[Picture]:
     lead, groups = lead_of(summary), results["estimators"]
+    patch = summary.get("cleanest_patch")
     draw = partial(sky_figure, frame=summary["coordinates"], shown=summary.get("report_coordinates"))
     yield Picture(
-        draw(_panels(groups[lead], MAIN_PANELS)),
-        f"The estimator {lead}. Grey is where the tapered mask is under 0.99.",
+        draw(_panels(groups[lead], MAIN_PANELS), star_deg=patch and patch["lonlat_deg"]),
+        f"The estimator {lead}. Grey is where the tapered mask is under 0.99."
+        + " The star is the cleanest patch." * bool(patch),
     )
-    yield from _zooms(results, summary)
+    if patch:
+        yield _zoom(results, summary, patch)
     caption = (
         "The paper's error maps. CN is simulated CMB and noise, and F an isotropic foreground with the "
         "fitted power law."
@@ -66,30 +67,20 @@ def _maps(results: h5py.File, summary: Summary) -> Iterator[Picture]:
         yield Picture(draw(others, columns=3), caption)
 
 
-def _zooms(results: h5py.File, summary: Summary) -> Iterator[Picture]:
-    """The cleanest place in each Galactic hemisphere."""
-    lead = summary["estimators"][lead_of(summary)]
-    smoothings = [each["fwhm_deg"] for each in lead.get("smoothed", [])[:ZOOMED_SMOOTHINGS]]
-    places = {
-        np.sign(place.get("galactic_deg", place["lonlat_deg"])[1]) > 0: place
-        for place in lead.get("cleanest", [])[::-1]
-    }
-    styles: dict[str, tuple[str, Scale]] = {"r95": ("r95", "from zero"), "snr": ("signal-to-noise", "linear")}
-    for place in sorted(places.values(), key=lambda place: place["r95"]) if smoothings else ():
-        panels = [
-            Panel(
-                results[f"smoothed/{lead_of(summary)}_{fwhm:g}deg/{name}"][()], f"{label} at {fwhm:g}°", scale
-            )
-            for name, (label, scale) in styles.items()
-            for fwhm in smoothings
-        ]
-        figure = zoom_figure(
-            panels, summary["coordinates"], place["lonlat_deg"], shown=summary["report_coordinates"]
-        )
-        yield Picture(
-            figure,
-            f"About {position(place, summary)}, the cleanest place of its hemisphere, as the smoothing grows.",
-        )
+def _zoom(results: h5py.File, summary: Summary, patch: Summary) -> Picture:
+    """At the patch's own smoothing, and at the finest and the coarsest."""
+    widths = [each["fwhm_deg"] for each in summary["estimators"][summary["lead"]]["smoothed"]]
+    styles: dict[str, tuple[str, Scale]] = {"r95": ("r95", "log"), "snr": ("signal-to-noise", "linear")}
+    shown = sorted({min(widths), patch["fwhm_deg"], max(widths)})
+    panels = [
+        Panel(results[f"smoothed/{summary['lead']}_{fwhm:g}deg/{name}"][()], f"{label} at {fwhm:g}°", scale)
+        for name, (label, scale) in styles.items()
+        for fwhm in shown
+    ]
+    figure = zoom_figure(
+        panels, summary["coordinates"], len(shown), patch["lonlat_deg"], shown=summary["report_coordinates"]
+    )
+    return Picture(figure, f"About the cleanest patch, at {position(patch, summary)}, as the smoothing grows.")
 
 
 def _plots(results: h5py.File, summary: Summary) -> Iterator[Picture]:

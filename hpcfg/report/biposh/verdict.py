@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from hpcfg.files.results import Summary
-from hpcfg.report.page import Table, number
+from hpcfg.report.page import Alarm, Table, number, with_error
 from hpcfg.statistics import ALARM_P
+
+NOTABLE_NOISE = 4  # the factor in power by which noise is off before the verdict says so
 
 
 def lead_of(summary: Summary) -> str:
@@ -14,7 +16,12 @@ def lead_of(summary: Summary) -> str:
 def verdict(summary: Summary) -> Iterator[str]:
     lead = summary["estimators"][lead_of(summary)]
     if summary["identical_splits"]:
-        yield "Both splits are the SAME map, so any noise in it is counted as foreground."
+        yield Alarm("Both splits are the SAME map, so any noise in it is counted as foreground.")
+    if not 1 / NOTABLE_NOISE < (ratio := summary.get("noise_ratio", 1)) < NOTABLE_NOISE:
+        yield Alarm(
+            f"The splits differ by {ratio**0.5:.3g} times the stated NOISE. The errors follow the splits, but "
+            "r_eff is wrong if the cause is the maps' units."
+        )
     if "null_test" in lead:
         yield _null_test(lead["null_test"], summary)
     yield (
@@ -22,7 +29,14 @@ def verdict(summary: Summary) -> Iterator[str]:
         f"r_eff = {lead['r_eff_mean']:.3g} by the estimator {lead_of(summary)}. It stands 3σ out of CMB and "
         f"noise in {lead['fraction_above_3_sigma']:.0%} of that area."
     )
-    if "r95_min" in lead:
+    if patch := summary.get("cleanest_patch"):
+        yield (
+            f"The cleanest patch lies at {_frame(summary) or 'map'} coordinates {position(patch, summary)}. "
+            f"Smoothed over {patch['fwhm_deg']:g}°, it has r_eff = {patch['r_eff']:.3g} ± "
+            f"{patch['sigma']:.2g}, "
+            f"and under {patch['limit']:.3g} at 95%. That limit allows for its being picked from the whole map."
+        )
+    elif "r95_min" in lead:
         place = lead.get("cleanest", [{"lonlat_deg": lead["r95_min_lonlat_deg"]}])[0]
         yield (
             f"The lowest 95% limit is r_eff < {lead['r95_min']:.3g}, at {_frame(summary) or 'map'} "
@@ -52,6 +66,7 @@ def tables(summary: Summary) -> Iterator[Table]:
         key=lambda item: (item[0] != lead_of(summary), -item[1].get("sensitivity", 0)),
     )
     yield Table(
+        "Estimators",
         [_estimator_row(name, each, summary) for name, each in by_rank],
         "r_eff is the r whose B modes would have the same local power as the foreground has at 150 GHz. It "
         "depends on each estimator's weights. Sensitivity is the signal-to-noise for dust, relative to "
@@ -62,9 +77,10 @@ def tables(summary: Summary) -> Iterator[Table]:
             {"rank": str(rank), **_place_row(place, summary)} for rank, place in enumerate(lead["cleanest"], 1)
         ]
         yield Table(
+            "Lowest limits, pixel by pixel",
             rows,
-            f"The cleanest places, at a smoothing of {summary['smoothing_deg']:g}°. A negative r_eff is "
-            "noise, or ringing from a bright neighbour, which smoothing damps.",
+            f"At a smoothing of {summary['smoothing_deg']:g}°. Each limit holds for a place chosen beforehand, "
+            "so the lowest are partly luck. A negative r_eff is noise, or ringing from a bright neighbour.",
         )
     if lead.get("smoothed"):
         rows = [
@@ -72,9 +88,9 @@ def tables(summary: Summary) -> Iterator[Table]:
             for each in lead["smoothed"]
         ]
         yield Table(
+            "Lowest limits by smoothing",
             rows,
-            "The cleanest place at each smoothing. A limit that keeps falling is set by noise, and "
-            "deeper maps would lower it.",
+            "A limit that keeps falling is set by noise, and deeper maps would lower it.",
         )
     if "peaks" in lead:
         rows = [
@@ -82,17 +98,18 @@ def tables(summary: Summary) -> Iterator[Table]:
             for peak in lead["peaks"]
         ]
         yield Table(
-            rows, "The highest peaks, with the chance that CMB and noise give one as high anywhere in the map."
+            "Brightest peaks", rows, "With the chance that CMB and noise give one as high anywhere in the map."
         )
     if lead.get("regions"):
         yield Table(
+            "Your regions",
             [_region_row(region, summary) for region in lead["regions"]],
-            "Your regions: their means, and their highest peaks with the chance of one as high anywhere "
-            "in the region.",
+            "Their means, and their highest peaks with the chance of one as high anywhere in the region.",
         )
     if "trials" in lead:
         rows = [_trial_row(name, each["trials"]) for name, each in by_rank]
         yield Table(
+            "Trials",
             rows,
             f"{summary['trials']} trials. Rates are at p < {ALARM_P}; triples are for the faintest, "
             "middle and brightest third of the sky.",
@@ -161,7 +178,7 @@ def _place_row(place: Summary, summary: Summary) -> dict[str, str]:
             for heading, frame in named.items()
         },
         "r95": number(place.get("r95")),
-        "r_eff": f"{place['r_eff']:.3g} ± {place['sigma']:.2g}",
+        "r_eff": with_error(place["r_eff"], place["sigma"]),
         "signal-to-noise": number(place["snr"], ".1f"),
     }
 
@@ -170,7 +187,7 @@ def _region_row(region: Summary, summary: Summary) -> dict[str, str]:
     return {
         "region": region["name"],
         "area [deg²]": number(region["area_deg2"], ".0f"),
-        "mean r_eff": f"{region['r_eff']:.3g} ± {region['sigma']:.2g}",
+        "mean r_eff": with_error(region["r_eff"], region["sigma"]),
         "its r95": number(region.get("r95")),
         "peak at": position(region["peak"], summary),
         "signal-to-noise": number(region["peak"]["snr"], ".1f"),

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from hpcfg.files.results import Summary
-from hpcfg.report.page import Table, number
+from hpcfg.report.page import Alarm, Table, number
 
 NOTABLE_DEPTH = 0.03
+WILD_DEPTH = 2  # the factor beyond which a slip is likelier than an error
+FEW_SIMULATIONS = 20
 MOST_NAMED = 4
 _SPLIT_FAULTS = {
     "sky": "sees the sky differently from the other splits",
@@ -23,24 +25,30 @@ def check_verdict(summary: Summary) -> Iterator[str]:
     for row in flagged["gain"]:
         size = number(row["value"], "+.1%")
         if row is checks["gain"][-1]:
-            yield (
+            yield Alarm(
                 f"GAIN or TRANSFER error in all channels: the CMB's E modes are {size} off the simulations' "
                 "in amplitude. Check the filtering, the beams and the units."
             )
         else:
-            yield f"GAIN error at {row['name']}: {size} against the others. Correct its gain or its beam."
+            yield Alarm(
+                f"GAIN error at {row['name']}: {size} against the others. Correct its gain or its beam."
+            )
     for row in flagged["angle"]:
         where = "in" if row is checks["angle"][-1] else "at"
-        yield (
+        yield Alarm(
             f"Polarization ANGLE error {where} {row['name']}: EB gives {number(row['value'], '+.2f')}°. It "
             "turns E modes into B modes; rotate the maps back."
         )
     if failed := _strongest(flagged["splits"]):
         faults = "; ".join(f"{row['name']} {_SPLIT_FAULTS[row['kind']]}" for row in failed)
-        yield f"The SPLITS fail {len(flagged['splits'])} null test(s): {faults}."
+        yield Alarm(f"The SPLITS fail {len(flagged['splits'])} null test(s): {faults}.")
     if moved := _strongest(flagged["stability"]):
         names = ", or without ".join(row["name"] for row in moved)
-        yield f"r is UNSTABLE: without {names}, it shifts by more than the simulations allow."
+        yield Alarm(f"r is UNSTABLE: without {names}, it shifts by more than the simulations allow.")
+    if (count := summary.get("realizations", FEW_SIMULATIONS)) < FEW_SIMULATIONS:
+        yield Alarm(
+            f"With {count} simulations the null tests can hardly fail. RAISE realizations to 50 or more."
+        )
     titles = {"stability": "stability", "gain": "gains", "angle": "angles", "splits": "split differences"}
     passed = ", ".join(title for family, title in titles.items() if checks[family] and not flagged[family])
     yield f"Null tests that pass: {passed or 'none'}. Clean data raise any flag in under 5% of runs."
@@ -53,7 +61,7 @@ def check_tables(data: Summary) -> Iterator[Table]:
         "r with one channel or one bin left out, to first order. The scatter is what chance gives that shift. "
         "Here and below, the significance is against the simulations, and p allows for the number of tests."
     )
-    yield Table([_left_out(row, data) for row in checks["stability"]], caption)
+    yield Table("Stability", [_left_out(row, data) for row in checks["stability"]], caption)
     depths = [*(f"{row['ratio']:.3f} ({row['source']})" for row in data["depths"]), ""]
     rows = [
         {"channel": gain["name"], "depth / simulated": depth}
@@ -65,26 +73,33 @@ def check_tables(data: Summary) -> Iterator[Table]:
         "Gains from the CMB's E modes, and angles from EB. Each entry supposes that it is the only error, so "
         "one true error shows in several. The one that fits best is flagged."
     )
-    yield Table(rows, caption)
+    yield Table("Gains and angles", rows, caption)
     by_split: dict[str, dict[str, str]] = {}
     for row in checks["splits"]:
-        channel = row["name"].partition(", ")[0]
-        alike = [each for each in checks["splits"] if each["name"].partition(", ")[0] == channel]
+        channel = _channel_and_split(row)[0]
+        alike = [each for each in checks["splits"] if _channel_and_split(each)[0] == channel]
         if row is _strongest([each for each in alike if each["kind"] == row["kind"]])[0]:
-            entries = by_split.setdefault(channel, {"channel": channel} | dict.fromkeys(_SPLIT_FAULTS, ""))
-            entries[row["kind"]] = f"{row['name'].partition(', ')[2]} {_outcome(row)}".strip()
+            entries = by_split.setdefault(channel, {"channel": channel} | dict.fromkeys(_SPLIT_FAULTS, "n/a"))
+            entries[row["kind"]] = f"{_channel_and_split(row)[1]} {_outcome(row)}".strip()
     if by_split:
         caption = (
             "The worst of each channel's split tests: whether a split's departure from the mean follows the "
-            "sky, whether its noise spectrum has another shape, and whether splits share noise."
+            "sky, whether its noise spectrum has another shape (3 splits or more), and whether splits "
+            "share noise (4)."
         )
-        yield Table(list(by_split.values()), caption)
+        yield Table("Splits", list(by_split.values()), caption)
 
 
 def _instrument_verdict(summary: Summary) -> Iterator[str]:
     depths, own = summary["data"].get("depths", []), summary.get("own_simulations")
     measured = [row for row in depths if row["source"] == "splits"]
-    if off := [row for row in measured if abs(row["ratio"] - 1) > NOTABLE_DEPTH]:
+    if wild := [row for row in depths if not 1 / WILD_DEPTH < row["ratio"] < WILD_DEPTH]:
+        ratios = ", ".join(f"{row['ratio']:.3g} at {row['name']}" for row in wild)
+        yield Alarm(
+            f"The NOISE is far from the stated depths: {ratios}. Check the units of the maps and of "
+            "depth_uk_arcmin."
+        )
+    elif off := [row for row in measured if abs(row["ratio"] - 1) > NOTABLE_DEPTH]:
         ratios = ", ".join(f"{row['ratio']:.2f} at {row['name']}" for row in off)
         yield f"The splits show a depth of {ratios}, relative to the simulations. The fit allows for it."
     if any(row["source"] == "fit" for row in depths):
@@ -98,6 +113,11 @@ def _instrument_verdict(summary: Summary) -> Iterator[str]:
             f"Your {', '.join(own)} simulations calibrate the fit and also check it, so the check cannot show "
             "where they differ from the data."
         )
+
+
+def _channel_and_split(row: Summary) -> tuple[str, str]:
+    channel, _, split = row["name"].rpartition(", ")
+    return (row["name"], "") if row["kind"] == "shared" else (channel, split)
 
 
 def _strongest(rows: list[Summary]) -> list[Summary]:

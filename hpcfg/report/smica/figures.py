@@ -1,9 +1,11 @@
 """The plots of a SMICA report. Band powers are shown as D_ell."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -53,6 +55,32 @@ def data_posterior(results: h5py.File, data: Summary) -> Figure:
     return _with_legend(figure)
 
 
+def data_spectra(results: h5py.File) -> Figure:
+    """Of the cleaned map, and of each channel."""
+    data, (figure, ((cleaned, by_channel),)) = results["data"], _panels(1, 2, height=3.8)
+    windows, noise, model, measured = (
+        data[key][()] for key in ("windows", "noise", "model_covariance", "covariance")
+    )
+    ell = windows @ np.arange(windows.shape[1]) / windows.sum(axis=1)
+    to_dl = ell * (ell + 1) / (2 * np.pi)
+
+    def draw(axes: Axes, weights: FloatArray, color: Any, label: str | None = None) -> None:
+        points, fitted, total = to_dl * np.einsum(
+            "qi,aqij,qj->aq", weights, [measured - noise, model - noise, model], weights
+        )
+        axes.errorbar(ell, points, total * np.sqrt(2 / data["modes"][()]), fmt=".", color=color, label=label)
+        axes.plot(ell, fitted, color=color, linewidth=1)
+
+    draw(cleaned, data["cmb_weights"][()], "k")
+    frequencies = data["frequencies"][()]
+    for channel, style in _channel_styles(frequencies):
+        draw(by_channel, np.tile(np.eye(frequencies.size)[channel], (ell.size, 1)), **style)
+    cleaned.set(title="the cleaned map", xlabel="ℓ", ylabel=D_ELL)
+    by_channel.set(title="each channel", xlabel="ℓ", ylabel=D_ELL, yscale="log")
+    by_channel.set_ylim(bottom=np.abs(to_dl[:, None] * np.einsum("qii->qi", model - noise)).min() / 3)
+    return _with_legend(figure)
+
+
 def stability(data: Summary) -> Figure:
     rows = [row for row in data["checks"]["stability"] if row["sigmas"] is not None]
     figure, ((axes,),) = _panels(1, 1)
@@ -85,13 +113,19 @@ def noise_curves(results: h5py.File, bands: list[str]) -> Figure:
     (ell, to_dl), (figure, (row,)) = _bins(results), _panels(1, len(bands), height=3.8)
     for axes, name in zip(row, bands, strict=True):
         calibration = results["calibration"][name]
-        for frequency, noise in zip(calibration["frequencies"], calibration["noise"][()].T, strict=True):
-            axes.plot(ell, to_dl * noise, label=f"{frequency:g} GHz")
+        for channel, style in _channel_styles(calibration["frequencies"][()]):
+            axes.plot(ell, to_dl * calibration["noise"][:, channel], **style)
         axes.plot(ell, to_dl * calibration["lensing"], "k", label="lensing left")
-        axes.plot(ell, to_dl * calibration["leakage"], "k:", label="E-to-B leakage")
+        axes.plot(ell, to_dl * np.abs(calibration["leakage"]), "k:", label="E-to-B leakage")
         axes.plot(ell, to_dl * REFERENCE_R * calibration["tensor"], "k--", label=f"r = {REFERENCE_R:g}")
         axes.set(title=f"{name} bands", xlabel="ℓ", ylabel=D_ELL, yscale="log")
-        axes.legend(frameon=False, fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
+        axes.legend(
+            frameon=False,
+            fontsize=8,
+            ncols=1 + len(axes.lines) // 20,
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+        )
     return figure
 
 
@@ -121,13 +155,13 @@ def components(results: h5py.File, cell: Summary, realizations: int) -> Figure:
     )
     order, deepest, shown = np.argsort(frequencies), calibration["noise"][0].argmin(), min(1, ell.size - 1)
     figure, ((by_ell, by_frequency),) = _panels(1, 2, height=3.8)
-    count = mixing.shape[2]
+    count, names = mixing.shape[2], _component_names(cell, mixing.shape[2])
     for first, second in [(k, k) for k in range(count)] + [(0, 1)] * (count > 1):
         colour = mixing[:, None, :, first] * mixing[:, None, :, second]
         power = np.abs(colour * spectra[:, :, None, first, second]) * to_dl[:, None]
-        style = {"color": f"C{first}", "label": f"component {first + 1}"}
+        style = {"color": f"C{first}", "label": names[first]}
         if first != second:
-            style = {"color": "0.5", "label": "1 x 2"}
+            style = {"color": "0.5", "label": f"{names[0]} × {names[1]}"}
         _band(by_ell, ell, power[:, :, deepest], **style)
         _band(by_frequency, frequencies[order], power[:, shown, order], **style)
     tensor = REFERENCE_R * to_dl * calibration["tensor"]
@@ -139,6 +173,13 @@ def components(results: h5py.File, cell: Summary, realizations: int) -> Figure:
     for axes in (by_ell, by_frequency):
         axes.set_ylim(bottom=tensor.min() / 100)
     return _with_legend(figure)
+
+
+def _component_names(cell: Summary, count: int) -> list[str]:
+    """Blind components have only numbers. The moments come last."""
+    laws = ["dust", "synchrotron"][: count if cell["model"] in ("hybrid", "parametric") else 0]
+    blind = [f"component {number + 1}" for number in range(len(laws), count - cell["moments"])]
+    return [*laws[: count - cell["moments"]], *blind, *(f"{law} moment" for law in laws[: cell["moments"]])]
 
 
 def residuals(results: h5py.File, cells: list[Summary], realizations: int) -> Figure:
@@ -153,6 +194,13 @@ def residuals(results: h5py.File, cells: list[Summary], realizations: int) -> Fi
         axes.axhline(0, color="0.5", linewidth=1)
         axes.set(title=model_label(cell), xlabel="ℓ", ylabel="ΔD_ℓ [10⁻³ μK²]")
     return _with_legend(figure)
+
+
+def _channel_styles(frequencies: FloatArray) -> Iterator[tuple[int, dict[str, Any]]]:
+    """In order of frequency, from red to blue."""
+    colours = colormaps["turbo"](np.linspace(0.95, 0.05, frequencies.size))
+    for channel, colour in zip(np.argsort(frequencies), colours, strict=True):
+        yield channel, {"color": colour, "label": f"{frequencies[channel]:.3g} GHz"}
 
 
 def _band(axes: Axes, x: FloatArray, samples: FloatArray, *, color: str, label: str) -> None:

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 
 from hpcfg.files.results import Summary
+from hpcfg.names import DEFAULT_MODEL
 from hpcfg.report.page import MILLI, Page, Picture, Table, number
 from hpcfg.report.sky_plots import Panel, sky_figure
 from hpcfg.report.smica import figures
@@ -21,7 +22,11 @@ def smica_page(results: h5py.File, summary: Summary) -> Page:
     cells, tables, pictures = summary["cells"], [], []
     if data := summary.get("data"):
         rows = [{"model": model_label(each), **_peak(each)} for each in data["models"]]
-        tables.append(Table(rows, "The data under each foreground model, with its number of components."))
+        tables.append(
+            Table(
+                "The data under each foreground model", rows, "Each model comes with its number of components."
+            )
+        )
         tables += check_tables(data)
     if "residual/significance" in results:
         panel = Panel(results["residual/significance"][()], "local excess [σ]", "signed")
@@ -29,6 +34,10 @@ def smica_page(results: h5py.File, summary: Summary) -> Page:
         pictures.append(Picture(sky_figure([panel], summary["coordinates"]), caption))
     if data and not data.get("blinded"):
         pictures.append(Picture(figures.data_posterior(results, data), "The posterior of r from the data."))
+        caption = (
+            "The data's band powers less their noise, with the fit as lines. Errors are the fitted model's."
+        )
+        pictures.append(Picture(figures.data_spectra(results), caption))
     if data and data.get("checks"):
         caption = "The shift of r with each channel and each bin left out, against that of the simulations."
         pictures.append(Picture(figures.stability(data), caption))
@@ -41,11 +50,13 @@ def smica_page(results: h5py.File, summary: Summary) -> Page:
         pictures.append(Picture(cleaned, "The cleaned CMB B map of the data, within the fitted multipoles."))
     for r in dict.fromkeys(cell["r_true"] for cell in cells):
         caption = (
-            f"Simulations of r = {r:g}. r, scatter and σ are in units of 10⁻³. Coverage is that of the "
+            "r, scatter and σ are in units of 10⁻³. Coverage is that of the "
             "posterior's and the profile's 68% intervals. Extended fits ran longer chains; failed ones still "
-            "did not converge."
+            "did not converge. χ² needs more modes than channels in every bin."
         )
-        tables.append(Table([_row(cell) for cell in cells if cell["r_true"] == r], caption))
+        tables.append(
+            Table(f"Simulations of r = {r:g}", [_row(cell) for cell in cells if cell["r_true"] == r], caption)
+        )
     if cells:
         tables += residual_tables(cells)
         pictures += _study_pictures(results, summary)
@@ -73,11 +84,12 @@ def _study_pictures(results: h5py.File, summary: Summary) -> Iterator[Picture]:
     first = _like(cells, cells[0], "bands", "r_true", "sky_seed")
     skies = list({cell["sky"]: cell for cell in first}.values())[:MOST_PANELS]
     models = _like(first, first[-1], "sky")[-MOST_PANELS:]
+    best = next((cell for cell in models if cell["model"] == DEFAULT_MODEL), models[-1])
     caption = "Eigenvalues of the mean band powers. Each one that stands above 1 calls for a component."
     yield Picture(figures.eigenvalues(results, skies, count), caption)
     scatter = "Lines are medians over realizations, and bands hold 68% of them."
-    caption = f"The fitted components of {models[-1]['name']}. {scatter}"
-    yield Picture(figures.components(results, models[-1], count), caption)
+    caption = f"The fitted components of {best['name']}. {scatter}"
+    yield Picture(figures.components(results, best, count), caption)
     caption = f"Input minus fitted foreground power on the {models[-1]['sky']} sky. {scatter}"
     yield Picture(figures.residuals(results, models, count), caption)
     for cell in models:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hpcfg.files.results import Summary
-from hpcfg.report.page import MILLI, Table, number
+from hpcfg.report.page import MILLI, Alarm, Table, number
 from hpcfg.statistics import ALARM_P
 
 ALARM_SIGMA = 2  # of the predicted bias
@@ -28,7 +28,7 @@ def residual_verdict(data: Summary) -> Iterator[str]:
         )
     elif abs(test["bias"]) > ALARM_SIGMA * test["bias_sigma"] or not (data["moments"] or data["n_fg"] > 2):
         remedy = "more channels or a higher n_fg" if data["model"] == "hybrid" else 'model = "hybrid"'
-        yield (
+        yield Alarm(
             f"The cleaned map holds a foreground RESIDUAL {figures}, which BIASES r by {bias}. It calls for "
             f"{remedy}."
         )
@@ -36,7 +36,7 @@ def residual_verdict(data: Summary) -> Iterator[str]:
         yield (
             f"The cleaned map holds a foreground residual {figures}, as much as an r of "
             f"{test['residual_r']:.2g}. "
-            f"The model allows for it, and leaves r with a bias of {bias}."
+            f"The model can absorb such a residual. What it has left in r is {bias}, within 2σ of none."
         )
 
 
@@ -57,6 +57,7 @@ def residual_tables(cells: list[Summary]) -> Iterator[Table]:
     ]
     if rows:
         yield Table(
+            "The residual test",
             rows,
             f"The isotropy test of the cleaned maps, at p < {ALARM_P}. Biases are of the MAP, in units of "
             "10⁻³. A model with moments or further components may leave a residual in its map, and still "

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from hpcfg.files.results import Summary
+from hpcfg.report.page import Alarm, with_error
 from hpcfg.report.smica.checks import check_verdict
 from hpcfg.report.smica.residual import residual_verdict
 
@@ -20,25 +22,37 @@ FEW_CELLS = 4  # up to here, each cell gets a sentence
 
 
 def verdict(summary: Summary) -> list[str]:
-    sentences = []
+    headline, sentences = None, []
     if data := summary.get("data"):
         headline, *rest = _blinded_verdict(data) if data.get("blinded") else _data_verdict(data)
-        sentences = [headline, *residual_verdict(data), *check_verdict(summary), *rest, *_fit_verdict(data)]
+        sentences = [*residual_verdict(data), *check_verdict(summary), *rest, *_fit_verdict(data)]
     fits = summary["cells"] + ([summary["data"]] if "data" in summary else [])
     if any(fit["model"] == "hybrid" and fit["moments"] < min(fit["n_fg"], 2) for fit in fits):
         sentences.append(
             "There are too few frequencies for all of the hybrid model's moments, so spectral indices that "
             "vary can still BIAS r."
         )
-    return sentences + (_study_verdict(summary) if summary["cells"] else [])
+    sentences += _study_verdict(summary) if summary["cells"] else []
+    if headline is None:
+        return sentences
+    if alarms := [sentence for sentence in sentences if isinstance(sentence, Alarm)]:
+        others = [sentence for sentence in sentences if sentence not in alarms]
+        return [
+            headline,
+            Alarm(f"Do NOT trust r yet: {len(alarms)} of the checks raise an alarm."),
+            *alarms,
+            *others,
+        ]
+    return [headline, "None of the checks below raises an alarm.", *sentences]
 
 
 def model_label(entry: Summary) -> str:
     return f"{entry['model']} {entry['n_fg']}"
 
 
-def is_biased(cell: Summary) -> bool:
-    allowed = ALARM_SIGMA * cell["r_mean_error"]
+def is_biased(cell: Summary, realizations: int) -> bool:
+    """Student's t allows for a scatter that few realizations have measured."""
+    allowed = stdtrit(realizations - 1, ndtr(ALARM_SIGMA)) * cell["r_mean_error"]
     lift = AT_FLOOR if near_floor(cell) else SKEW
     return not -allowed < cell["r_mean"] - cell["r_true"] < allowed + lift * cell["sigma_mean"]
 
@@ -61,7 +75,7 @@ def _data_verdict(data: Summary) -> list[str]:
     else:
         limit = f"r < {data['r_95']:.3g} at 95%, for a flat prior on r >= 0."
     sentences = [
-        f"The data give r = {data['r']:.3g} ± {data['sigma']:.2g} with the {data['model']} model. {limit}"
+        f"The data give r = {with_error(data['r'], data['sigma'])} with the {data['model']} model. {limit}"
     ]
     if data["r_map"] - data["r_floor"] < data["sigma"]:
         sentences.append("The CMB's power cannot be negative, which LIFTS that mean: quote the upper limit.")
@@ -74,7 +88,7 @@ def _data_verdict(data: Summary) -> list[str]:
     peaks = ", ".join(f"{each['r_map']:.3g} ({model_label(each)})" for each in data["models"])
     if _disagree([(each["r_map"], each["sigma_fisher"]) for each in data["models"]]):
         sentences.append(
-            f"r DEPENDS on the foreground model: it peaks at {peaks}. Trust the more flexible ones."
+            f"r DEPENDS on the foreground model: it peaks at {peaks}. Simple models are the more easily biased."
         )
     else:
         sentences.append(f"The foreground models agree within their errors: r peaks at {peaks}.")
@@ -90,28 +104,45 @@ def _blinded_verdict(data: Summary) -> list[str]:
 
 
 def _fit_verdict(data: Summary) -> list[str]:
-    sentences = []
+    sentences: list[str] = []
     if not data["converged"]:
         sentences.append(
-            "The fit did NOT converge even when extended: do not quote it. Raise fit.draws or lower fit.n_fg."
+            Alarm("The fit did NOT converge even when extended. Raise fit.draws or lower fit.n_fg.")
         )
     if (p_value := data["chi2_p_value"]) is not None:
-        quality = "poor: check the noise, beams and units" if p_value < POOR_FIT_P else "not rejected"
-        sentences.append(
+        figures = (
             f"χ² is {data['chi2']:.0f} for {data['dof']} degrees of freedom, with p = {p_value:.2f} among the "
-            f"simulations, so the fit is {quality}. χ² is blind to a bias from further foregrounds."
+            "simulations"
         )
+        # A rank among few simulations cannot be low, however far beyond them the data lie.
+        if p_value < POOR_FIT_P or (data.get("chi2_sigmas") or 0) > ALARM_SIGMA:
+            sentences.append(Alarm(f"The fit is POOR: {figures}. Check the noise, beams and units."))
+        else:
+            sentences.append(
+                f"{figures}, so the fit is not rejected. χ² is blind to a bias from further foregrounds."
+            )
     return sentences
+
+
+def _results(cells: list[Summary]) -> list[str]:
+    if len(cells) <= FEW_CELLS:
+        return [
+            f"{cell['name']}: simulations of r = {cell['r_true']:g} return "
+            f"{with_error(cell['r_mean'], cell['r_mean_error'])}, with σ = {cell['sigma_mean']:.2g} each."
+            for cell in cells
+        ]
+    lowest, errors = min(cell["r_true"] for cell in cells), dict[str, list[float]]()
+    for cell in cells:
+        if cell["r_true"] == lowest:
+            errors.setdefault(model_label(cell), []).append(cell["sigma_mean"])
+    spans = (" to ".join(dict.fromkeys(f"{end(each):.2g}" for end in (min, max))) for each in errors.values())
+    by_model = ", ".join(f"{span} ({model})" for span, model in zip(spans, errors, strict=True))
+    return [f"At r = {lowest:g}, σ(r) is {by_model}."]
 
 
 def _study_verdict(summary: Summary) -> list[str]:
     cells = summary["cells"]
-    sentences = [
-        f"{cell['name']}: simulations of r = {cell['r_true']:g} return {cell['r_mean']:.3g} ± "
-        f"{cell['r_mean_error']:.2g}, with σ = {cell['sigma_mean']:.2g} each."
-        for cell in cells
-        if len(cells) <= FEW_CELLS
-    ]
+    sentences = _results(cells)
 
     def among(flagged: list[Summary]) -> str:
         if len(flagged) <= FEW_CELLS:
@@ -122,19 +153,28 @@ def _study_verdict(summary: Summary) -> list[str]:
         groups = "; ".join(f"{sky} sky: {', '.join(models)}" for sky, models in skies.items())
         return f"{len(flagged)} of {len(cells)} cells ({groups})"
 
-    biased = [cell for cell in cells if is_biased(cell)]
+    biased = [cell for cell in cells if is_biased(cell, summary["realizations"])]
     lifted = [cell for cell in cells if near_floor(cell)]
     if lifted:
         sentences.append(f"The CMB's power cannot be negative, which LIFTS the mean r in {among(lifted)}.")
     sentences.append(
-        f"r is BIASED in {among(biased)}." if biased else f"No {'other ' * bool(lifted)}bias is detected."
+        Alarm(f"r is BIASED in {among(biased)}.")
+        if biased
+        else f"The simulations show no {'other ' * bool(lifted)}bias."
     )
+    if caught := [cell for cell in cells if (cell.get("residual_test") or {}).get("detection_rate", 0) > 0.5]:
+        sentences.append(f"The residual test mostly finds foreground in the cleaned maps of {among(caught)}.")
+    if bins := summary.get("leaky_bins"):
+        where = ", ".join(f"{low}-{high}" for low, high in bins)
+        sentences.append(
+            f"At ℓ {where}, E modes leak more power into B than lensing and noise have, which widens σ."
+        )
     tolerance = ALARM_SIGMA / np.sqrt(2 * (summary["realizations"] - 1))
-    for sign, word in ((1, "SMALLER"), (-1, "larger")):
+    for sign, word, tone in ((1, "SMALLER", Alarm), (-1, "larger", str)):
         if off := [cell for cell in cells if sign * (cell["r_scatter"] / cell["sigma_mean"] - 1) > tolerance]:
-            sentences.append(f"σ is {word} than the scatter in {among(off)}.")
+            sentences.append(tone(f"σ is {word} than the scatter in {among(off)}."))
     if all(abs(cell["r_scatter"] / cell["sigma_mean"] - 1) <= tolerance for cell in cells):
-        sentences.append("The scatter of r agrees with σ.")
+        sentences.append("Their scatter agrees with σ.")
     if summary["mode_count"] == "paper":
         sentences.append("Modes are counted as in the paper, which overstates σ on a tapered patch.")
     intervals = ("interval_68_mean", "profile_68_mean", "sigma_mean")
