@@ -38,7 +38,7 @@ def main() -> None:
         for campaign in ("smica", "biposh"):
             run("mpiexec", "-n", "2", "hpcfg", campaign, f"{campaign}-demo", *arguments.options)
     elif arguments.action == "test":
-        run("pytest", *arguments.options)
+        run("pytest", *(arguments.options or ["--numprocesses=2", "--dist=loadgroup"]))
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def cleaned_map():
 
     plan = demo_plan("output.observed_maps=[0]")
     survey, study, (cell,) = plan.survey, calibrated(plan), plan.cells
-    maps = np.array([qu for (qu,) in cmb_and_noise(plan, 0, cmb_of(plan, 0))]) + plan.foreground_maps[cell.sky]
+    maps = np.array([*cmb_and_noise(plan, 0, cmb_of(plan, 0).at(cell.r))]) + plan.foreground_maps[cell.sky]
     window = survey.grid.embed(survey.separation.window, 0)
     full = survey.grid.embed(maps, 0) * (window > 0)
 

@@ -108,7 +108,10 @@ def row(sky, bands, n_fg, count):
     plan = demo_plan(f"sky.name={sky}", f"instrument.bands={bands}")
     study = calibrated(plan)
     (foregrounds,) = plan.fixed_modes.values()
-    alms = (simulated_b_modes(plan, index, cmb_of(plan, index))[0] + foregrounds for index in range(count))
+    alms = (
+        simulated_b_modes(plan, index, cmb_of(plan, index))[plan.run.cmb.r[0]] + foregrounds
+        for index in range(count)
+    )
     skies = [study.calibrations[bands].band_powers(plan.survey.band_powers(alm)) for alm in alms]
     with jax.enable_x64():
         (ours, mean, sigma), (theirs, their_mean, _) = (

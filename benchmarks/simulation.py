@@ -23,7 +23,7 @@ def calibrated(plan):
 
 
 def with_hpcfg(plan):
-    return plan.survey.band_powers(simulated_b_modes(plan, 0, cmb_of(plan, 0))[0])
+    return plan.survey.band_powers(simulated_b_modes(plan, 0, cmb_of(plan, 0))[plan.run.cmb.r[0]])
 
 
 def with_healpy(plan):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,10 @@ def run_tiny(campaign, out, *overrides, **options):
     return launch(
         "hpcfg", campaign, run_file, "--out", out, *(f"--set={each}" for each in overrides), **options
     )
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.+?)```", page.read_text(), re.DOTALL)
 
 
 def summary_of(folder):

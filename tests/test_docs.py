@@ -1,7 +1,30 @@
-import re
+"""The manual's links and examples. Those on observed maps, public data and Slurm are run in other modules."""
 
+import re
+import shlex
+import tomllib
+
+import healpy as hp
+import numpy as np
 import pytest
-from support import ROOT, launch, summary_of
+from hpcfg_drivers.cli import main
+from planck_files import MAPS, write_planck_files
+from support import (
+    ROOT,
+    dust_law,
+    examples,
+    flat_spectrum,
+    gaussian_alm,
+    latitude_deg,
+    launch,
+    qu_maps,
+    rj_to_cmb,
+    summary_of,
+    write_fits,
+)
+
+from hpcfg.files.runfile import campaign_of, load_run
+from hpcfg.files.schema import SCHEMAS
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -18,19 +41,78 @@ def test_every_link_leads_somewhere():
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
 
 
+def test_every_command_has_the_options_that_it_is_shown_with():
+    lines = [line for page in PAGES for block in examples(page, "sh") for line in block.splitlines()]
+    commands = [
+        shlex.split(found[1], comments=True) for line in lines if (found := re.search(r"\bhpcfg ([^>]+)", line))
+    ]
+    assert len(commands) > 10
+    for name, *arguments in commands:
+        main.commands[name].make_context(name, arguments)
+
+
+def test_every_run_file_is_valid_and_every_part_of_one_is_toml(tmp_path):
+    blocks = [block for page in PAGES for block in examples(page, "toml")]
+    whole = [block for block in blocks if tomllib.loads(block).keys() & {"channel", "data"}]
+    assert len(whole) >= 5
+    for block in whole:
+        (path := tmp_path / "run.toml").write_text(block)
+        load_run(SCHEMAS[campaign_of(str(path))], str(path))
+
+
 @pytest.mark.slow
-def test_the_forecast_of_the_manual_runs_as_printed(tmp_path):
-    (tmp_path / "mine.toml").write_text(
-        re.search(r"```toml\n(.+?)```", (ROOT / "docs/forecasts.md").read_text(), re.DOTALL)[1]
-    )
-    launch(
-        "hpcfg",
-        "smica",
-        "mine.toml",
-        "--set=realizations=4",
-        "--set=calibration_realizations=30",
-        cwd=tmp_path,
-        ranks=2,
-    )
+def test_the_python_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    alm, spectrum = [gaussian_alm(seed, flat_spectrum(400)) for seed in (1, 2)], np.ones(401)
+    write_fits(tmp_path / "sky.fits", qu_maps(*alm, 256))
+    frequencies = np.array([30.0, 40, 95, 150, 220])
+    colours = np.array([dust_law(frequencies, 1.55, 19.6), frequencies**-3.1 * rj_to_cmb(frequencies)])
+    colours, noise = 30 * colours / colours.max(axis=1, keepdims=True), np.tile(0.1 * np.eye(5), (2, 1, 1))
+    given = {
+        "binary_mask": latitude_deg(256) > 0,
+        "alm1": alm[0],
+        "alm2": alm[0],
+        "rng": np.random.default_rng(0),
+    }
+    given |= dict.fromkeys(["total_cl", "dust_cl", "ee_cl", "bb_cl"], spectrum) | {
+        "local_power": np.ones(12 * 64**2)
+    }
+    given |= {
+        "frequencies": frequencies,
+        "noise": noise,
+        "modes": [500, 900],
+        "tensor": [9, 6],
+        "lensing": [1, 1],
+    }
+    given["covariance"] = noise + 1 + 0.1 * np.c_[[9, 6]][..., None] + colours.T @ colours
+    for page in PAGES:
+        for block in examples(page, "python"):
+            exec(block, given)
+    assert given["posterior"].best.r == pytest.approx(0.1, rel=0.05)
+    assert hp.alm2cl(given["alm"])[40:].mean() == pytest.approx(np.mean(given["mask"] ** 2), rel=0.05)
+    assert given["spectra"][:, 100:300].mean() == pytest.approx(1, rel=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "smaller"),
+    [(0, ["fit.bin_edges=[31, 62, 93]"]), (1, ["fit.bin_edges=[12, 26, 40]"])],
+    ids=["ground", "space"],
+)
+def test_the_forecasts_run(tmp_path, number, smaller):
+    (tmp_path / "mine.toml").write_text(examples(ROOT / "docs/forecasts.md", "toml")[number])
+    smaller = [*smaller, "realizations=4", "calibration_realizations=30", "null_realizations=0"]
+    launch("hpcfg", "smica", "mine.toml", *(f"--set={each}" for each in smaller), cwd=tmp_path, ranks=2)
     null, injected = summary_of(tmp_path / "runs" / "mine")["cells"]
     assert injected["r_mean"] - null["r_mean"] == pytest.approx(0.01, abs=2 * injected["sigma_mean"])
+
+
+@pytest.mark.slow
+def test_the_search_for_the_cleanest_patch_runs(tmp_path):
+    write_planck_files(tmp_path, 64)
+    for year, name in enumerate(MAPS, 1):
+        (tmp_path / name).rename(tmp_path / f"year{year}.fits")
+    (tmp_path / "mine.toml").write_text(examples(ROOT / "docs/biposh.md", "toml")[0])
+    smaller = ["--set=estimator={ell=[16, 100], taper=15, max_L=16}", "--set=realizations=100"]
+    log = launch("hpcfg", "biposh", "mine.toml", "--out", "dust", *smaller, cwd=tmp_path, ranks=2).stdout
+    assert "CONTAMINATED" in log and "The cleanest patch lies at galactic" in log

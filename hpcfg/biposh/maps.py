@@ -1,5 +1,6 @@
 """From estimates to maps of r_eff, their errors and their upper limits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,7 +9,7 @@ import healpy as hp
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray
+from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray, IntArray
 from hpcfg.biposh.estimator import Estimator
 from hpcfg.biposh.products import Products
 from hpcfg.sphere.alm import filter_alm
@@ -65,10 +66,7 @@ class MapMaker:
 
     def __call__(self, estimates: Array) -> FloatArray:
         """r_eff [..., trusted pixel]."""
-        if self.per_L is not None:
-            # P responds less to fine structure than to the mean, which would fill in the clean holes.
-            estimates = filter_alm(estimates, self.dust_response[0] / self.dust_response)
-        return self.scaling * self.f_eff * self._values(estimates) / self._coverage
+        return maps_of([(self, estimates.reshape(-1, estimates.shape[-1]))]).reshape(*estimates.shape[:-1], -1)
 
     @cached_property
     def isotropic(self) -> ComplexArray:
@@ -87,18 +85,30 @@ class MapMaker:
         return np.transpose(hp.pix2vec(nside_of(self.trusted), np.flatnonzero(self.trusted)))
 
     @cached_property
-    def _coverage(self) -> FloatArray:
-        return self._values(self.squared_mask)
+    def _scale(self) -> FloatArray:
+        squared = self.squared_mask if self.per_L is None else filter_alm(self.squared_mask, self.per_L)
+        return self.scaling * self.f_eff / self._values(squared[None])[0]
 
     @cached_property
-    def _grid(self) -> HealpixGrid:
-        return HealpixGrid.covering(self.trusted)
+    def _rings(self) -> tuple[HealpixGrid, IntArray]:
+        grid = HealpixGrid.covering(self.trusted)
+        return grid, np.flatnonzero(grid.crop(self.trusted))
 
-    def _values(self, estimates: ComplexArray) -> Array:
+    def _filtered(self, estimates: Array) -> Array:
         if self.per_L is None:
             return estimates
-        on_rings = self._grid.synthesize(filter_alm(estimates, self.per_L)[..., None, :])[..., 0, :]
-        return on_rings.compress(self._grid.crop(self.trusted), axis=-1)
+        # P responds less to fine structure than to the mean, which would fill in the clean holes.
+        return filter_alm(estimates, self.per_L * self.dust_response[0] / self.dust_response)
+
+    def _values(self, filtered: Array) -> FloatArray:
+        grid, pixels = self._rings
+        return filtered if self.per_L is None else grid.synthesize_many(filtered).take(pixels, axis=1)
+
+
+def maps_of(requests: Sequence[tuple[MapMaker, Array]]) -> FloatArray:
+    """r_eff [map, trusted pixel] of each maker's estimates [map, ...]. The makers differ only in smoothing."""
+    values = requests[0][0]._values(np.concatenate([maker._filtered(each) for maker, each in requests]))
+    return values * [maker._scale for maker, each in requests for _ in each]
 
 
 def total_variance(null: FloatArray, chance: FloatArray) -> FloatArray:

@@ -1,6 +1,7 @@
 """One launch of a campaign: the steps that every driver is made of."""
 
 import json
+import operator
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -30,6 +31,7 @@ from hpcfg.parallel.writer import write_results
 T = TypeVar("T")
 
 GPU_BATCH = 24  # gives each of four GPUs one batch of the default 96 realizations
+REPORTERS = 8  # ranks; a report has about as many figures
 PACKAGES = ("hpcfg", "numpy", "scipy", "ducc0", "healpy", "jax", "blackjax", "camb", "pysm3", "h5py", "mpi4py")
 
 
@@ -121,7 +123,9 @@ class Job(Generic[RunT]):
         self._enter(WRITE)
         write_results(self.world, self.ledger, reduced, self._confirm)
         self._enter(REPORT)
-        self.world.on_root(self._publish)
+        with self.world.first(REPORTERS) as reporters:
+            if reporters:
+                self._publish(reporters)
         own, *others = self.world.gather(peak_memory_gb())
         self.clock.launch.peak_memory_gb = [own, max(others)] if others else [own]
         self.clock.launch.finished = True
@@ -153,7 +157,9 @@ class Job(Generic[RunT]):
         if self.lease:
             self.lease.confirm()
 
-    def _publish(self) -> None:
+    def _publish(self, reporters: World) -> None:
         from hpcfg.report import publish
 
-        say(publish(self.folder))
+        verdict = publish(self.folder, partial(reporters.share, operator.call))
+        if reporters.is_root:
+            say(verdict)

@@ -94,12 +94,13 @@ def _fits_table(path: Path, hdus: fits.HDUList, ordering: str | None) -> Table:
         raise InputError(f"{path} is a FITS image or is truncated: it holds no table; give a HEALPix map")
     header = {**hdus[0].header, **table.header}
     stated = {"RING": "ring", "NEST": "nested"}.get(squashed(header.get("ORDERING"))[:4])
-    if not (stated or ordering):
-        raise InputError(f'{path} does not state its ORDERING; give it as {{file = ..., ordering = "ring"}}')
     if stated and ordering and stated != ordering:
         raise InputError(f"{path} has ORDERING = {stated}, but was given as {ordering}; correct one of them")
     units = {column.name: column.unit or str(header.get("BUNIT", "")) for column in table.columns}
     index = next((name for name in units if squashed(name) == "PIXEL"), None)
     pixels = None if index is None else table.data[index].ravel()
     units.pop(index, None)
-    return Table(path, units, header, (stated or ordering) == "nested", table.data.field, pixels)
+    found = Table(path, units, header, (stated or ordering) == "nested", table.data.field, pixels)
+    if found.nside and not (stated or ordering):  # a table that is no map at all is told so first
+        raise InputError(f'{path} does not state its ORDERING; give it as {{file = ..., ordering = "ring"}}')
+    return found

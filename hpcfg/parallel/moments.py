@@ -42,7 +42,14 @@ def moments_on_root(world: World, count: int, sample: Callable[[int], FloatArray
 
     def of_block(block: int) -> Moments:
         indices = range(block * BLOCK, min((block + 1) * BLOCK, count))
-        return reduce(Moments.merged, (Moments(1, sample(index), np.zeros(())) for index in indices))
+        # About the first sample, which lies near enough to the mean for the sums to keep their precision.
+        first = sample(indices[0])
+        total, squares = np.zeros((2, *first.shape))
+        for index in indices[1:]:
+            offset = sample(index) - first
+            total += offset
+            squares += np.square(offset, out=offset)
+        return Moments(len(indices), first + total / len(indices), squares - total**2 / len(indices))
 
     blocks = range(-(-count // BLOCK))
     if not world.is_root:

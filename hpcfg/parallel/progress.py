@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
-LOG_LINES = 10  # per stage
+LOG_LINES, LOG_SECONDS = 10, 10  # the most lines of a stage, and the least time between them
 
 
 def say(message: str) -> None:
@@ -41,13 +41,15 @@ def track(label: str, done: int, total: int) -> Iterator[Callable[[], None]]:
             bar = progress.add_task(label, completed=done, total=total)
             yield lambda: progress.advance(bar)
         return
-    start = time.monotonic()
+    start = logged = time.monotonic()
 
     def advance() -> None:
-        nonlocal done
-        done += 1
-        if LOG_LINES * done // total > LOG_LINES * (done - 1) // total:
-            say(f"{label}: {done}/{total} after {time.monotonic() - start:.0f} s")
+        nonlocal done, logged
+        done, now = done + 1, time.monotonic()
+        due = LOG_LINES * done // total > LOG_LINES * (done - 1) // total and now - logged > LOG_SECONDS
+        if due or done == total:
+            say(f"{label}: {done}/{total} after {now - start:.0f} s")
+            logged = now
 
     yield advance
 

@@ -28,11 +28,7 @@ class Rows:
 
     def gather(self, paths: Mapping[str, str], measure: Callable[[Row], Row]) -> Row:
         """A few numbers from each record, as [task, ...] by name."""
-        world = self.world
-        mine = [measure(self._read(paths, index)) for index in range(world.rank, self.count, world.size)]
-        world.wait()
-        by_rank = world.gather(mine)
-        rows = [by_rank[index % world.size][index // world.size] for index in range(self.count)]
+        rows = self.world.share(lambda index: measure(self._read(paths, index)), range(self.count))
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
     def _read(self, paths: Mapping[str, str], index: int) -> Row:

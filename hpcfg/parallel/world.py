@@ -4,7 +4,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import log2
@@ -17,6 +17,7 @@ from hpcfg.parallel.signals import STOPPED, STOPPED_TEXT, Stopped
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 POLL_SECONDS, LONGEST_DELAY_SECONDS = 0.002, 8
@@ -77,6 +78,13 @@ class World:
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         return self.comm.allgather(value)
+
+    def share(self, work: Callable[[S], T], items: Sequence[S]) -> list[T]:
+        """Deal out `items` in turn. Every rank gets all of the results, which should be small, in order."""
+        mine = [work(item) for item in items[self.rank :: self.size]]
+        self.wait()
+        by_rank = self.gather(mine)
+        return [by_rank[index % self.size][index // self.size] for index in range(len(items))]
 
     def wait(self) -> None:
         """A barrier that sleeps. MPI's own spins, and takes the cores from the ranks that still work."""

@@ -14,7 +14,7 @@ from hpcfg.sky.cmb import Spectra
 from hpcfg.sky.instrument import Channel
 from hpcfg.sky.noise import draw_scan_noise, noise_spectrum
 from hpcfg.sky.streams import Streams
-from hpcfg.sphere.alm import binned_covariance, draw_alm, filter_alm, multipoles, resize
+from hpcfg.sphere.alm import binned_covariance, draw_alm, filter_alm, lmax_of, multipoles, resize
 from hpcfg.sphere.filters import gaussian_beam, low_pass
 from hpcfg.sphere.grid import HealpixGrid
 from hpcfg.sphere.separation import Method, PureB, TemplateCleaning
@@ -22,6 +22,7 @@ from hpcfg.sphere.separation import Method, PureB, TemplateCleaning
 WINDOW_REACH = 24  # multipoles past the last bin that the window still mixes into it
 GUARD_BAND = 64  # multipoles past the last bin that the B maps hold at all
 SLOPE_SKIES = 8
+NEGLIGIBLE_BEAM = 1e-6  # of the sky's amplitude
 LOWEST_WINDOW = 0.1
 FAINT_BEAM = 0.03  # below this response a channel is all noise, which must not be amplified before the window
 
@@ -88,6 +89,12 @@ class Survey:
         return self.edges[-1] - 1
 
     @cached_property
+    def twins(self) -> list[int]:
+        """For each channel, the first one that sees the CMB alike."""
+        seen = [each.tobytes() for each in np.hstack([self.responses, self.transfers])]
+        return [seen.index(each) for each in seen]
+
+    @cached_property
     def coupled_bins(self) -> BoolArray:
         """The pairs of bins [bin, bin] that lie close enough for the window to correlate them."""
         power = self._window_power()
@@ -121,7 +128,9 @@ class Survey:
 
     def observe(self, alm: ComplexArray, channel: int) -> FloatArray:
         """The noise-free map of the sky `alm` [(E, B), lm]."""
-        return self.grid.synthesize(filter_alm(alm, self.responses[channel] * self.transfers[channel]), spin=2)
+        response = self.responses[channel] * self.transfers[channel]
+        seen = int(np.flatnonzero(response > NEGLIGIBLE_BEAM)[-1])  # on fine maps, far below their band limit
+        return self.grid.synthesize(filter_alm(resize(alm, min(seen, lmax_of(alm))), response), spin=2)
 
     def draw_noise(self, streams: Streams, channel: int) -> FloatArray:
         """A channel draws the same noise whichever other frequencies are simulated with it."""

@@ -33,8 +33,10 @@ def multipoles(lmax: int) -> IntArray:
 def resize(alm: ComplexArray, lmax: int) -> ComplexArray:
     """Truncate to `lmax`, or pad to it with zeros."""
     present = lmax_of(alm)
-    if lmax <= present:
-        return alm[..., multipoles(present) <= lmax]
+    if lmax == present:
+        return alm
+    if lmax < present:
+        return alm.compress(multipoles(present) <= lmax, axis=-1)
     padded = np.zeros((*alm.shape[:-1], alm_size(lmax)), alm.dtype)
     padded[..., multipoles(lmax) <= present] = alm
     return padded
@@ -42,7 +44,8 @@ def resize(alm: ComplexArray, lmax: int) -> ComplexArray:
 
 def filter_alm(alm: ComplexArray, response: FloatArray) -> ComplexArray:
     """Multiply by `response` [..., ell]."""
-    return alm * response.take(multipoles(lmax_of(alm)), axis=-1)
+    # NumPy would make every coefficient's factor complex, and not only each multipole's.
+    return alm * response.astype(np.result_type(alm, response)).take(multipoles(lmax_of(alm)), axis=-1)
 
 
 def draw_alm(rng: np.random.Generator, spectrum: FloatArray) -> ComplexArray:

@@ -1,6 +1,7 @@
 """Spherical harmonic transforms on sets of rings."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import ducc0
@@ -45,15 +46,24 @@ class Grid:
     def synthesize(self, alm: ComplexArray, *, spin: int = 0, out: FloatArray | None = None) -> FloatArray:
         """Maps from `alm` [component, lm]. With spin > 0, a single component is a pure E field."""
         mode = "GRAD_ONLY" if spin and alm.shape[-2] == 1 else "STANDARD"
-        return ducc0.sht.synthesis(alm=alm, map=out, lmax=lmax_of(alm), spin=spin, mode=mode, **self._layout())
+        return ducc0.sht.synthesis(alm=alm, map=out, lmax=lmax_of(alm), spin=spin, mode=mode, **self._layout)
+
+    def synthesize_many(self, alm: ComplexArray) -> FloatArray:
+        """Scalar maps from `alm` [map, lm]. They share each ring's FFT plan, a small map's main cost."""
+        rings, lmax = {key: value for key, value in self._layout.items() if key != "theta"}, lmax_of(alm)
+        modes = [
+            ducc0.sht.alm2leg(alm=each[None], lmax=lmax, theta=self.theta, nthreads=WHOLE_POOL) for each in alm
+        ]
+        return ducc0.sht.leg2map(leg=np.concatenate(modes), **rings)
 
     def analyze(self, maps: FloatArray, lmax: int, *, spin: int = 0, e_only: bool = False) -> ComplexArray:
         """Coefficients [component, lm] by quadrature. `e_only` skips B, which saves a third of the time."""
         mode = "GRAD_ONLY" if e_only else "STANDARD"
         return ducc0.sht.adjoint_synthesis(
-            map=maps, lmax=lmax, spin=spin, mode=mode, ringfactor=self.weights, **self._layout()
+            map=maps, lmax=lmax, spin=spin, mode=mode, ringfactor=self.weights, **self._layout
         )
 
+    @cached_property
     def _layout(self) -> dict[str, Array | int]:
         return {
             "theta": self.theta,

@@ -111,6 +111,5 @@ def resample_mean(values: Array, nside: int, rotation: Rotation | None) -> Float
 
 def children(coarse: int, fine: int) -> IntArray:
     """RING indices [coarse pixel, child]."""
-    parents = hp.ring2nest(coarse, np.arange(12 * coarse**2))
-    count = (fine // coarse) ** 2
-    return hp.nest2ring(fine, parents[:, None] * count + np.arange(count))
+    parents, count = hp.ring2nest(coarse, np.arange(12 * coarse**2)), (fine // coarse) ** 2
+    return ducc0.healpix.Healpix_Base(fine, "NEST").nest2ring(parents[:, None] * count + np.arange(count))

@@ -9,14 +9,12 @@ import numpy as np
 
 from hpcfg.arrays import Array, BoolArray, ComplexArray, FloatArray
 from hpcfg.errors import InputError
-from hpcfg.sphere.alm import filter_alm
+from hpcfg.sphere.alm import filter_alm, lmax_of
+from hpcfg.sphere.band_limit import band_limited, coarsest_band_limited
 from hpcfg.sphere.grid import HealpixGrid, nside_of
-from hpcfg.sphere.masks import RINGING, edge_distance, is_binary
+from hpcfg.sphere.masks import RINGING, is_binary
 
 Method = Literal["pure", "template"]
-
-BLUR_PIXELS = 1.2  # sigma of the Gaussian that makes a mask band-limited
-MARGIN_PIXELS = 4 * BLUR_PIXELS  # keeps its tails off the cut sky
 
 
 def _b_part(grid: HealpixGrid, maps: FloatArray, lmax: int, spin: int) -> ComplexArray:
@@ -26,11 +24,7 @@ def _b_part(grid: HealpixGrid, maps: FloatArray, lmax: int, spin: int) -> Comple
 
 @dataclass(frozen=True)
 class PureB:
-    """Pure B modes (Smith 2006): the mask's derivatives cancel what it leaks.
-
-    They cancel only as far as the pixels resolve them, and a taper's curvature jumps at its edge. So the
-    mask is trimmed by a few pixels and blurred by about one, which cuts the leaked power a hundredfold.
-    """
+    """Pure B modes (Smith 2006): the mask's derivatives cancel what it leaks."""
 
     grid: HealpixGrid
     window: FloatArray  # the mask as applied
@@ -38,15 +32,10 @@ class PureB:
     second: ComplexArray
 
     @classmethod
-    def under(cls, mask: FloatArray) -> Self:
-        """Prepare for the full map `mask`."""
-        grid = HealpixGrid.covering(mask > 0)
-        lmax, pixel = 3 * grid.nside - 1, np.sqrt(4 * np.pi / mask.size)
-        ell = np.arange(lmax + 1.0)
-        margin = MARGIN_PIXELS * pixel
-        trimmed = mask * np.clip((edge_distance(mask > 0, margin + pixel) - margin) / pixel + 0.5, 0, 1)
-        blur = np.exp(-ell * (ell + 1) * (BLUR_PIXELS * pixel) ** 2 / 2)
-        smooth = filter_alm(grid.analyze(grid.crop(trimmed)[None], lmax), blur)
+    def under(cls, mask: FloatArray, smooth: ComplexArray | None = None) -> Self:
+        """Prepare for the full map `mask`, or for another band-limited form of it than its pixels allow."""
+        grid, smooth = HealpixGrid.covering(mask > 0), band_limited(mask) if smooth is None else smooth
+        ell = np.arange(lmax_of(smooth) + 1.0)
         once = filter_alm(-smooth, np.sqrt(ell * (ell + 1)))
         twice = filter_alm(once, np.sqrt(np.maximum((ell - 1) * (ell + 2), 0)))
         inside = grid.crop(mask > 0)
@@ -144,7 +133,7 @@ def b_modes(qu: Array, mask: Array, *, lmax: int, method: Method = "pure") -> Co
     return (separation if isinstance(separation, PureB) else separation.fitted_to([qu]))(qu, lmax)
 
 
-@lru_cache(maxsize=1)  # preparing a mask takes as long as ten maps under it
+@lru_cache(maxsize=1)  # preparing a mask takes as long as several maps under it
 def _prepared(content: bytes, template_lmax: int) -> tuple[PureB | TemplateCleaning, BoolArray]:
     """The separation, which is pure for a `template_lmax` of 0, and where on its grid the mask is positive."""
     mask = np.frombuffer(content)
@@ -153,5 +142,9 @@ def _prepared(content: bytes, template_lmax: int) -> tuple[PureB | TemplateClean
     mask = np.maximum(mask, 0)
     if not template_lmax and is_binary(mask) and not mask.all():
         raise InputError("pure B modes need a smooth mask; taper it with hpcfg.apodize(mask, 6)")
-    separation = TemplateCleaning.under(mask, template_lmax) if template_lmax else PureB.under(mask)
+    separation = (
+        TemplateCleaning.under(mask, template_lmax)
+        if template_lmax
+        else PureB.under(mask, coarsest_band_limited(mask))
+    )
     return separation, separation.grid.crop(mask > 0)

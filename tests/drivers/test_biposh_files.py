@@ -112,6 +112,7 @@ def test_the_users_simulations_go_through_the_same_steps_as_the_data(planck, tmp
     ("override", "message"),
     [
         ("noise.variance_scale=1e-6", "check the units"),
+        ("noise={depth_uk_arcmin=6e8, window=false}", "split . is about .*e-06 times as noisy"),
         ("region.0.centre_deg=[266, -29]", "region BICEP has no pixel"),
         ("trials=5", "simulated sky"),
         ("simulations.noise=n{index}.fits", "split"),
@@ -192,3 +193,31 @@ def test_a_peaks_p_value_is_how_often_other_clean_skies_have_a_higher_one(tmp_pa
     highest = np.max(clean / stored["estimators/F2/sigma_null"][seen], axis=1)
     for peak in summary_of(tmp_path / "out")["estimators"]["F2"]["peaks"]:
         assert peak["p_value"] == pytest.approx(np.mean(highest >= peak["snr"]), abs=0.12)
+
+
+@pytest.mark.slow
+def test_the_cleanest_patch_stays_under_its_limit_though_it_was_picked(tmp_path):
+    settings = ["realizations=300", "trials=200", "estimator.kinds=matched", "estimator.paper_errors=false"]
+    run_tiny(
+        "biposh", tmp_path / "out", *settings, "noise.depth_uk_arcmin=1500", "output.smoothings_deg=[28, 40]"
+    )
+    stored, patch = datasets(tmp_path / "out"), summary_of(tmp_path / "out")["cleanest_patch"]
+    (analysis,) = plan_biposh(load_run(BiposhRun, str(tmp_path / "out/run.toml"))).analyses
+    skies = stored["trials/matched/contaminated_lm"] - stored["estimators/matched/null_lm"].mean(axis=0)
+    makers = {fwhm: analysis.maker.smoothed(fwhm) for fwhm in (28, 40)}
+    r_eff, truth = (
+        np.hstack([maker(each) for maker in makers.values()]) for each in (skies, analysis.noise_free)
+    )
+    sigma = np.hstack([stored[f"smoothed/matched_{fwhm}deg/sigma"][analysis.maker.trusted] for fwhm in makers])
+
+    def coverage(sigmas):
+        limits = np.maximum(r_eff, 0) + sigmas * sigma
+        return np.mean(limits.min(axis=1) > truth[limits.argmin(axis=1)]), np.mean(
+            np.all(limits > truth, axis=1)
+        )
+
+    (picked, everywhere), (_, naive) = coverage(patch["sigmas"]), coverage(1.645)
+    print(
+        f"{patch['sigmas']:.2f} sigmas cover {picked:.1%} of picks, and {everywhere:.1%} of maps; {naive:.1%}"
+    )
+    assert picked >= everywhere > 0.91 and naive < 0.7

@@ -1,5 +1,6 @@
 """A small mock experiment, from its files to its report."""
 
+import html
 import json
 import re
 import shutil
@@ -19,12 +20,16 @@ from hpcfg.files.schema import SmicaRun
 
 pytestmark = pytest.mark.slow
 
+ODD_NAME = r"<script>Q, $\x$ & é"
 SMALL = {"edges": (20, 45, 70), "simulations": 30}
 
 
 @pytest.fixture(scope="module")
 def run_file(tmp_path_factory):
-    return Mock(32).write(tmp_path_factory.mktemp("mock"), **SMALL, gains={95: 0.05}, angles_deg={220: 3})
+    folder = tmp_path_factory.mktemp("mock") / "<i>é"
+    path = Mock(32).write(folder, **SMALL, gains={95: 0.05}, angles_deg={220: 3})
+    path.write_text(path.read_text().replace("frequency_ghz = 40", f"name = '{ODD_NAME}'\nfrequency_ghz = 40"))
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +50,12 @@ def test_the_report_gives_r_and_the_noise_and_names_the_faults(launches):
     np.testing.assert_allclose([row["ratio"] for row in data["depths"]], [b.error for b in BANDS], rtol=0.1)
     for words in "GAIN error at 95 GHz", "ANGLE error at 220 GHz", "split differences":
         assert words in log and words in (folder / "report.html").read_text()
+
+
+def test_names_and_paths_stay_text(launches):
+    page = (launches[2] / "report.html").read_text()
+    assert f"<td>{html.escape(ODD_NAME)}</td>" in page and "&lt;i&gt;é" in page
+    assert "<script>" not in page and "<i>" not in page
 
 
 def test_getdist_opens_the_chains(launches):
@@ -117,7 +128,7 @@ def test_sources_stay_out_of_the_window_and_their_holes_keep_a_narrow_taper(run_
             ["channel.1.simulations.noise=sims/none{split}_{index}.fits"],
             "channel.1.simulations.noise matches 0",
         ),
-        ([f"channel.5.splits={[f'odd/copy_{n}.fits' for n in range(4)]}"], "at 270 GHz are copies"),
+        ([f"channel.5.splits={[f'odd/copy_{n}.fits' for n in range(4)]}"], "of 270 GHz are copies"),
         (["simulations.tensor_r=1"], "simulations.tensor_r"),
         (["cmb.a_lens=5"], "lens them to cmb.a_lens"),
         (["channel.0.simulations.scalar=sims/noise1_030_{index:04d}.fits"], "channel.0.*another sky"),

@@ -1,13 +1,17 @@
 """Runs on FITS files, made here with healpy."""
 
+import tomllib
+
 import healpy as hp
 import numpy as np
 import pytest
 import sacc
 from support import (
+    ROOT,
     assert_outputs_complete,
     datasets,
     dust_law,
+    examples,
     gaussian_alm,
     latitude_deg,
     launch,
@@ -127,7 +131,7 @@ def test_an_exported_realization_gives_the_r_that_it_gave_in_the_study(tmp_path)
 
 @pytest.mark.slow
 def test_r_comes_back_from_maps_that_healpy_made(tmp_path):
-    """Finer than the analysis, Galactic, NESTED, in kelvin, and with noise drawn pixel by pixel."""
+    """The manual's first example. Its maps are finer than the analysis, Galactic, NESTED and in kelvin."""
     nside, lmax, r, rng = 64, 150, 0.05, np.random.default_rng(0)
     spectra, ell = cmb_spectra(lmax), np.arange(lmax + 1)
     cmb = np.array([gaussian_alm(mode, spectra.scalar[mode] + r * spectra.tensor[mode]) for mode in (0, 1)])
@@ -138,30 +142,29 @@ def test_r_comes_back_from_maps_that_healpy_made(tmp_path):
     hits = np.clip(latitude_deg(nside) / 60 + 0.7, 0, 1)
     write_fits(tmp_path / "hits.fits", 300 * hits, ["HITS"], None, coord="C")
     galactic_hits = hp.Rotator(coord="CG").rotate_map_pixel(hits)
-    lines = [
-        "realizations = 30\ncalibration_realizations = 200\nmaps.pixel_window = false",
-        f'patch = {{hits = "hits.fits", apodize_deg = 10}}\ncmb.r = {r}',
-        'fit = {bin_edges = [12, 26, 40], model = "blind"}',
-    ]
-    for frequency, fwhm, depth in [(30, 120, 20), (90, 60, 4), (150, 40, 4), (280, 30, 15)]:
+    (tmp_path / "mine.toml").write_text(text := examples(ROOT / "docs/your-own-maps.md", "toml")[0])
+    for channel in tomllib.loads(text)["channel"]:
+        frequency, fwhm, depth = (channel[key] for key in ("frequency_ghz", "fwhm_arcmin", "depth_uk_arcmin"))
         sky = cmb + dust * (frequency / 280) ** 3.5 + synchrotron * (frequency / 30) ** -3
         beam = hp.gauss_beam(np.radians(fwhm / 60), lmax, pol=True)[:, 2]
         qu = qu_maps(*(hp.Rotator(coord="CG").rotate_alm(hp.almxfl(alm, beam)) for alm in sky), nside)
         sigma = depth / hp.nside2resol(nside, arcmin=True) / np.sqrt(np.maximum(galactic_hits, 1e-3))
         qu += sigma * rng.standard_normal(qu.shape)
         write_fits(
-            tmp_path / f"{frequency}.fits",
+            tmp_path / channel["map"],
             hp.reorder(qu / 1e6, r2n=True),
             units="K_CMB",
             coord="G",
             nest=True,
         )
-        lines.append(
-            f"[[channel]]\nfrequency_ghz = {frequency}\nfwhm_arcmin = {fwhm}\ndepth_uk_arcmin = {depth}"
-        )
-        lines.append(f'map = "{frequency}.fits"')
-    (tmp_path / "mine.toml").write_text("\n".join(lines))
-    launch("hpcfg", "smica", "mine.toml", cwd=tmp_path, ranks=2)
+    settings = [
+        "realizations=30",
+        "calibration_realizations=200",
+        "maps.pixel_window=false",
+        "patch.apodize_deg=10",
+    ]
+    settings += [f"cmb={{r={r}}}", 'fit={bin_edges=[12, 26, 40], model="blind"}']
+    launch("hpcfg", "smica", "mine.toml", *(f"--set={each}" for each in settings), cwd=tmp_path, ranks=2)
     summary = summary_of(tmp_path / "runs" / "mine")
     data, (cell,) = summary["data"], summary["cells"]
     assert data["converged"] and data["sigma"] < 0.15 * r and abs(data["r"] - r) < 3 * data["sigma"]
@@ -189,3 +192,14 @@ def test_a_simulated_sky_passes_through_the_channels_bandpasses(tmp_path):
     assert expected / (dust_law(220, 1.48, 19.6) / dust_law(353, 1.48, 19.6)) > 1.05
     with pytest.raises(InputError, match=r"wide\.csv is centred on 22"):
         plan_smica(load_run(SmicaRun, str(tmp_path / "run.toml"), ["channel.1.frequency_ghz=150"]))
+
+
+def test_a_finer_covariance_in_another_frame_gives_the_same_noise(tmp_path):
+    def noise_of(name, nside, frame):
+        height = hp.Rotator(coord=[frame, "C"])(hp.pix2vec(nside, np.arange(12 * nside**2)))[2]
+        variance = (100 / hp.nside2resol(nside, arcmin=True)) ** 2 * (2 + height)
+        write_fits(tmp_path / f"{name}.fits", [variance, variance], ["QQ_COV", "UU_COV"], "uK^2", coord=frame)
+        plan = plan_of(tmp_path / name, f"noise={{covariance='../{name}.fits'}}")
+        return plan.simulations.noise[0].covariance
+
+    assert relative_error(noise_of("other", 128, "G"), noise_of("clean", 32, "C")) < 0.002

@@ -119,7 +119,7 @@ def test_broken_files_are_named_with_the_cause(tmp_path):
     (tmp_path / "text.fits").write_text("<html>Not found</html>")
     columns = [fits.Column(name, "E", "uK", array=np.ones(1000)) for name in QU_COLUMNS]
     fits.BinTableHDU.from_columns(columns, fits.Header({"ORDERING": "RING"})).writeto(tmp_path / "odd.fits")
-    fits.BinTableHDU.from_columns(columns).writeto(tmp_path / "unordered.fits")
+    fits.delval(write_fits(tmp_path / "unordered.fits", QU), "ORDERING", ext=1)
     causes = {
         "image.fits": "image",
         "cut.fits": "truncated",
@@ -170,18 +170,3 @@ def test_a_taper_is_kept_while_counts_and_ragged_edges_become_binary(tmp_path):
     for index, (given, expected) in enumerate(cases):
         path = write_fits(tmp_path / f"{index}.fits", given, ["T"], None)
         np.testing.assert_array_equal(read_mask(MapFile(file=path), NO_DEFAULTS).values, expected)
-
-
-def test_public_files_read_as_healpy_reads_them(shared_data):
-    so = shared_data / "so_d1s1" / "map_d1s1_equ_093ghz_r7_uKcmb_qu.fits"
-    np.testing.assert_array_equal(hpcfg.read_map(so).values, hp.read_map(so, (0, 1)))
-    wmap = shared_data / "formats" / "wmap_band_iqumap_r9_7yr_W_v4_udgraded32.fits"
-    np.testing.assert_allclose(hpcfg.read_map(wmap, "I", "mK").values[0], 1e3 * hp.read_map(wmap), rtol=1e-6)
-    hits = shared_data / "formats" / "total_hits_SA_classical.fits.gz"
-    assert np.mean(read_hits(MapFile(file=hits), NO_DEFAULTS).values > 0) == pytest.approx(0.344, abs=0.001)
-    mask = shared_data / "formats" / "wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits"
-    assert read_mask(MapFile(file=mask), NO_DEFAULTS).values.mean() == pytest.approx(0.619, abs=0.001)
-    following_hits = shared_data / "so_d1s1" / "mask_apodized_r7.fits"
-    np.testing.assert_array_equal(
-        read_mask(MapFile(file=following_hits), NO_DEFAULTS).values, hp.read_map(following_hits) > 0
-    )

@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 
 from hpcfg.errors import InputError
+from hpcfg.files.bandpass import read_bandpass
 from hpcfg.files.responses import read_beam, read_transfer
+from hpcfg.sky.bandpass import Bandpass
 
 EDGES, LMAX, ELL = [30, 60, 90], 191, np.arange(301)
 POLARIZED = hp.gauss_beam(np.radians(1), 300, pol=True)
@@ -53,3 +55,26 @@ def test_a_table_that_cannot_be_right_is_refused_by_name(tmp_path, read, table, 
     np.savetxt(tmp_path / "table.txt", table)
     with pytest.raises(InputError, match=rf"table\.txt.*{message}"):
         read(tmp_path / "table.txt", EDGES, LMAX)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "90 0.5\n95 1\n100 0.25\n",
+        "\ufeff# band\r\nGHz,response\r\n90,0.5\r\n95, 1\r\n100,0.25\r\n\r\n",
+        '"nu";"R"\n"100";"0.25"\n"95";"1"\n"90";"0.5"\n',
+        "9e1\t.5\t0.1  # edge\n95\t1\t0.1\n100\t0.25\t0.1",
+    ],
+)
+def test_bandpass_tables_read_the_same_however_they_are_saved(tmp_path, text):
+    (tmp_path / "band.txt").write_bytes(text.encode())
+    assert read_bandpass(tmp_path / "band.txt") == Bandpass((90, 95, 100), (0.5, 1, 0.25))
+
+
+@pytest.mark.parametrize(
+    "text", ["90;0,5\n95;1,0\n", "90,5 0,5\n95,5 1,0\n", "9e10 1\n1e11 1\n", "GHz response\n"]
+)
+def test_doubtful_bandpass_tables_are_refused(tmp_path, text):
+    (tmp_path / "band.txt").write_text(text)
+    with pytest.raises(InputError, match=r"band\.txt"):
+        read_bandpass(tmp_path / "band.txt")

@@ -33,9 +33,20 @@ def test_paths_are_relative_to_the_run_file():
     assert load_run(SmicaRun, FORECAST).patch.hits.file == ROOT / "examples" / "nhits_SAT_r7.FITS"
 
 
-def test_a_file_saved_on_windows_reads_the_same(tmp_path):
-    (tmp_path / "run.toml").write_text(preset_text("smica-demo"), encoding="utf-8-sig", newline="\r\n")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+    (tmp_path / "run.toml").write_text(
+        "# in µK\n" + preset_text("smica-demo"), encoding=encoding, newline="\r\n"
+    )
     assert load_run(SmicaRun, str(tmp_path / "run.toml")) == load_run(SmicaRun, "smica-demo")
+
+
+def test_backslashes_part_folders_or_else_are_named_as_the_cause(tmp_path):
+    run = load_run(SmicaRun, FORECAST, [r"patch.hits='maps\hits.fits'"])
+    assert run.patch.hits.file == ROOT / "examples" / "maps" / "hits.fits"
+    (tmp_path / "run.toml").write_text(r'patch.hits = "maps\hits.fits"')
+    with pytest.raises(InputError, match="single quotes"):
+        load_run(SmicaRun, str(tmp_path / "run.toml"))
 
 
 def test_details_can_be_added_to_a_bare_path_and_to_a_mask():

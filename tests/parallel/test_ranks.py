@@ -48,8 +48,10 @@ def test_a_failure_on_any_rank_ends_the_job_with_one_message(tmp_path, failure, 
 
 
 def test_a_log_gets_plain_lines_that_count_every_ranks_tasks(tmp_path):
-    lines = launch(sys.executable, "-c", TOY_STAGE, "pass", ranks=3, cwd=tmp_path).stdout.splitlines()
-    assert [line.split()[1] for line in lines] == [f"{done}/30" for done in range(3, 31, 3)]
+    every_tenth = "import hpcfg.parallel.progress as progress; progress.LOG_SECONDS = -1"
+    for task, counts in {every_tenth: range(3, 31, 3), "pass": [30]}.items():
+        lines = launch(sys.executable, "-c", TOY_STAGE, task, ranks=3, cwd=tmp_path).stdout.splitlines()
+        assert [line.split()[1] for line in lines] == [f"{done}/30" for done in counts]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the launcher's terminal is found through /proc")

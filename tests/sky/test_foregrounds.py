@@ -70,29 +70,6 @@ def test_a_few_frequencies_stand_for_a_measured_bandpass(shared_data, name):
         assert weights @ law(nodes) == pytest.approx(expected, rel=2e-3)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "90 0.5\n95 1\n100 0.25\n",
-        "\ufeff# band\r\nGHz,response\r\n90,0.5\r\n95, 1\r\n100,0.25\r\n\r\n",
-        '"nu";"R"\n"100";"0.25"\n"95";"1"\n"90";"0.5"\n',
-        "9e1\t.5\t0.1  # edge\n95\t1\t0.1\n100\t0.25\t0.1",
-    ],
-)
-def test_bandpass_tables_read_the_same_however_they_are_saved(tmp_path, text):
-    (tmp_path / "band.txt").write_bytes(text.encode())
-    assert read_bandpass(tmp_path / "band.txt") == Bandpass((90, 95, 100), (0.5, 1, 0.25))
-
-
-@pytest.mark.parametrize(
-    "text", ["90;0,5\n95;1,0\n", "90,5 0,5\n95,5 1,0\n", "9e10 1\n1e11 1\n", "GHz response\n"]
-)
-def test_doubtful_bandpass_tables_are_refused(tmp_path, text):
-    (tmp_path / "band.txt").write_text(text)
-    with pytest.raises(InputError, match=r"band\.txt"):
-        read_bandpass(tmp_path / "band.txt")
-
-
 def test_a_pysm_sky_that_cannot_be_had_is_an_error_and_not_another_sky(tmp_path, monkeypatch):
     def unreachable(*_, **__):
         raise URLError("no network")

@@ -5,6 +5,7 @@ from support import flat_spectrum, gaussian_alm, latitude_deg, qu_maps, relative
 
 import hpcfg
 from hpcfg.errors import InputError
+from hpcfg.sphere.band_limit import coarsest_band_limited
 
 NSIDE, LMAX = 64, 80
 E, B = (gaussian_alm(seed, flat_spectrum(100)) for seed in (1, 2))
@@ -53,3 +54,21 @@ def test_a_sharp_mask_and_holes_in_the_data_are_refused():
     qu[0, MASK.argmax()] = hp.UNSEEN
     with pytest.raises(InputError, match="inside the mask"):
         hpcfg.b_modes(qu, MASK, lmax=LMAX)
+
+
+@pytest.mark.parametrize(("hole_deg", "lmax"), [(None, 767), (0.5, 1535)])
+def test_a_fine_mask_is_prepared_on_coarse_pixels_unless_it_has_fine_features(hole_deg, lmax):
+    latitude = latitude_deg(512)
+    mask = np.sin(np.pi / 2 * np.clip((15 - np.abs(latitude - 40)) / 8, 0, 1)) ** 2
+    if hole_deg:
+        mask *= np.clip(np.abs(latitude - 40) / hole_deg - 1, 0, 1)
+    (alm,) = coarsest_band_limited(mask)
+    assert hp.Alm.getlmax(alm.size) == lmax
+    assert np.sum(hp.alm2cl(alm) * (2 * np.arange(lmax + 1) + 1)) == pytest.approx(
+        4 * np.pi * np.mean(mask**2), rel=0.05 if hole_deg else 0.002
+    )
+
+
+def test_a_mask_that_rings_just_below_zero_is_the_same_mask():
+    qu, ringing = qu_maps(E, B, NSIDE), np.where(MASK > 0, MASK, -1e-5)
+    np.testing.assert_array_equal(*(hpcfg.b_modes(qu, mask, lmax=LMAX) for mask in (MASK, ringing)))

@@ -82,7 +82,7 @@ def test_p_values_hold_where_each_sky_gives_its_own_templates_and_weights():
         [],
     )
     for index in range(96):
-        maps = [qu for (qu,) in cmb_and_noise(plan, index, cmb_of(plan, index))]
+        maps = list(cmb_and_noise(plan, index, cmb_of(plan, index).at(plan.run.cmb.r[0])))
         b_modes = plan.fixed_modes[cell.sky] + [survey.b_modes(qu, at) for at, qu in enumerate(maps)]
         sky_modes = plan.sky_modes[cell.sky] + [survey.sky_modes(qu, at) for at, qu in enumerate(maps)]
         bands, _ = calibrated.band_powers("split", survey.band_powers(b_modes), cell.choice)

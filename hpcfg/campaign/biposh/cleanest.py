@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.stats import norm
 
+from hpcfg.biposh.maps import maps_of
 from hpcfg.biposh.significance import left_out_snr
 from hpcfg.campaign.biposh.findings import Findings
 from hpcfg.files.results import Summary
@@ -25,7 +26,7 @@ def cleanest_patch(findings: Findings, simulations: Rows) -> Summary | None:
 
     def deepest_dip(row: Row) -> Row:
         # Given the data, the chance correlations are Gaussian, and vary over the sky as the error does.
-        errors = np.array([makers[fwhm](row["chance"].astype(complex)) for fwhm in widths])
+        errors = maps_of([(makers[fwhm], row["chance"][None]) for fwhm in widths])
         return {"dip": -left_out_snr(errors, variances, simulations.count).min()}
 
     variances = np.array([measured.smoothed[fwhm]["chance_variance"] for fwhm in widths])

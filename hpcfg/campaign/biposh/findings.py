@@ -1,6 +1,7 @@
 """What an estimator's maps say: the null test, the peaks, the cleanest places and the user's regions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import healpy as hp
@@ -20,6 +21,7 @@ from hpcfg.sphere.resample import FRAME_LETTERS, frame_change
 from hpcfg.statistics import rank_p_value
 
 HISTOGRAM_BINS = 60
+HISTOGRAM_SKIES = 100  # the mean histogram of so many simulations is smooth enough
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,12 @@ class Findings:
 
     @classmethod
     def of(cls, plan: BiposhPlan, measurement: Measurement, simulations: Rows) -> Self:
-        blank = cls(plan, measurement, {})
+        blank, paths = cls(plan, measurement, {}), measurement.analysis.paths(*terms_of(plan))
+        few = replace(simulations, count=min(simulations.count, HISTOGRAM_SKIES))
         return cls(
-            plan, measurement, simulations.gather(measurement.analysis.paths(*terms_of(plan)), blank._measure)
+            plan,
+            measurement,
+            {**simulations.gather(paths, blank._measure), **few.gather(paths, blank._histograms)},
         )
 
     def datasets(self) -> dict[str, Array]:
@@ -96,33 +101,38 @@ class Findings:
         power = rank_p_value(self._strength(excess[0].real), self._strength(lever * self.simulated["monopole"]))
         return {"p_value": p_value, "sigma": sigma, "power_p_value": power}
 
-    def _measure(self, row: Row) -> Row:
-        """The few numbers of one simulation that its maps are needed for."""
-        measured, analysis = self.measurement, self.measurement.analysis
+    def _excess(self, row: Row) -> dict[str, Array]:
         # The data share no CMB with a simulation, so that their cross terms have no mean field.
-        excess = {
-            term: row[term] - measured.mean_field * (term not in ("data_cn", "chance"))
-            for term in row
-            if term != "f"
+        mean_field = self.measurement.mean_field
+        return {
+            term: row[term] - mean_field * (term not in ("data_cn", "chance")) for term in row if term != "f"
         }
-        maps = dict(zip(excess, analysis.maker(np.array(list(excess.values()))), strict=True))
-        strength = self._strength(
-            left_out_snr(maps["null"], measured.maps["sigma_null"] ** 2, self.plan.run.realizations)
-        )
-        regions = self.plan.regions if analysis.harmonic else []
-        numbers = {
-            "peak": np.array([strength.max(), *(strength[region].max() for region in regions)]),
-            "region_means": np.array(
-                [[maps[term][region].mean() for term in ("null", "chance")] for region in regions]
-            ),
-        }
-        for term in excess.keys() - {"chance"}:
-            numbers[f"{term}_histogram"] = self._histogram(maps[term])
-            if analysis.harmonic:
-                numbers[f"{term}_spectrum"] = measured.spectrum(excess[term])
-        return numbers | {"monopole": excess["null"][0].real} if analysis.harmonic else numbers
 
-    @property
+    def _measure(self, row: Row) -> Row:
+        """The few numbers of one simulation that the tests and the regions need."""
+        measured, analysis, excess = self.measurement, self.measurement.analysis, self._excess(row)
+        regions = self.plan.regions if analysis.harmonic else []
+        maps = analysis.maker(np.array([excess["null"], excess["chance"]][: 1 + bool(regions)]))
+        snr = left_out_snr(maps[0], measured.maps["sigma_null"] ** 2, self.plan.run.realizations)
+        numbers = {
+            "peak": np.array(
+                [self._strength(each).max() for each in (snr, *(snr[region] for region in regions))]
+            ),
+            "region_means": np.array([maps[:, region].mean(axis=1) for region in regions]),
+        }
+        if analysis.harmonic:
+            terms = [term for term in excess if term != "chance"]
+            spectra = measured.spectrum(np.array([excess[term] for term in terms]))
+            numbers |= {f"{term}_spectrum": each for term, each in zip(terms, spectra, strict=True)}
+            numbers["monopole"] = excess["null"][0].real
+        return numbers
+
+    def _histograms(self, row: Row) -> Row:
+        excess = {term: each for term, each in self._excess(row).items() if term != "chance"}
+        maps = self.measurement.analysis.maker(np.array(list(excess.values())))
+        return {f"{term}_histogram": self._histogram(each) for term, each in zip(excess, maps, strict=True)}
+
+    @cached_property
     def _edges(self) -> FloatArray:
         r_eff, sigma = self.measurement.maps["r_eff"], self.measurement.maps["sigma_null"].mean()
         return np.linspace(min(r_eff.min(), -5 * sigma), max(r_eff.max(), 5 * sigma), HISTOGRAM_BINS + 1)

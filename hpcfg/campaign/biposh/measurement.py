@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from hpcfg.arrays import Array, FloatArray
-from hpcfg.biposh.maps import total_variance, upper_limit
+from hpcfg.biposh.maps import maps_of, total_variance, upper_limit
 from hpcfg.biposh.significance import anisotropy_spectrum
 from hpcfg.campaign.biposh.plan import Analysis, BiposhPlan
 from hpcfg.campaign.biposh.tasks import terms_of
@@ -30,7 +30,7 @@ class Measurement:
         def sample(row: Row) -> FloatArray:
             pair = np.array([row["null"], row["chance"]], analysis.data.dtype)
             more = [row["data_cn"], row["cnf_cn"], row["cnf"] - row["f"]] if paper else []
-            return np.concatenate([*(each(pair) for each in others.values()), maker(np.array([*pair, *more]))])
+            return maps_of([*((each, pair) for each in others.values()), (maker, np.array([*pair, *more]))])
 
         variances = iter(simulations.moments(analysis.paths(*terms_of(plan)), sample).variance)
         as_real = simulations.moments(

@@ -15,15 +15,14 @@ PREAMBLE = "# These maps have exactly the stated noise. For real ones, remove de
 
 def export_realization(plan: SmicaPlan, index: int, folder: Path) -> None:
     """Write a folder in observed/ for every sky, band configuration and r."""
-    survey, simulated = plan.survey, list(cmb_and_noise(plan, index, cmb_of(plan, index)))
+    survey, cmb = plan.survey, cmb_of(plan, index)
     for observation, cell in {cell.observation: cell for cell in plan.cells}.items():
         target = folder / "observed" / f"{observation}_{index}"
         target.mkdir(parents=True, exist_ok=True)
-        tables = []
+        simulated, tables = list(cmb_and_noise(plan, index, cmb.at(cell.r))), []
         for position, channel in enumerate(plan.bands[cell.bands]):
-            at_r = dict(zip(plan.run.cmb.r, simulated[channel], strict=True))
             q, u = survey.grid.embed(
-                np.where(survey.hits > 0, at_r[cell.r] + plan.foreground_maps[cell.sky][channel], np.nan)
+                np.where(survey.hits > 0, simulated[channel] + plan.foreground_maps[cell.sky][channel], np.nan)
             )
             settings = survey.channels[channel]
             path = target / f"sky{position}_{settings.frequency_ghz:03g}.fits"

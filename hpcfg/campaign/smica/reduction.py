@@ -46,7 +46,7 @@ def reduce_study(study: Study, tests: Mapping[str, Record], residuals: Moments, 
         [each.leakage > each.lensing + each.noise.min(axis=1) for each in study.calibrations.values()], axis=0
     )
     summary["leaky_bins"] = [[low, high - 1] for low, high in compress(pairwise(plan.survey.edges), leaky)]
-    simulated = simulated_b_modes(plan, 0, cmb_of(plan, 0))[plan.run.cmb.r.index(last.r)]
+    simulated = simulated_b_modes(plan, 0, cmb_of(plan, 0))[last.r]
     example = example_maps(plan.survey, plan.fixed_modes[last.sky] + simulated)
     return {**reduced, **example, "summary": json.dumps(summary, indent=2)}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -28,22 +29,22 @@ def cmb_of(plan: SmicaPlan, index: int) -> CmbSky:
     return draw_cmb(plan.streams.branch("study", index), plan.spectra)
 
 
-def cmb_and_noise(plan: SmicaPlan, index: int, cmb: CmbSky) -> Iterator[list[FloatArray]]:
-    """Each channel's maps at every r of the run. All cells share a realization's draws."""
-    survey, skies, by_beam = plan.survey, [cmb.at(r) for r in plan.run.cmb.r], {}
-    for channel, response in enumerate(survey.responses * survey.transfers):
-        if (beam := response.tobytes()) not in by_beam:
-            by_beam[beam] = [survey.observe(sky, channel) for sky in skies]
-        noise = survey.draw_noise(plan.streams.branch("study", index), channel)
-        yield [seen + noise for seen in by_beam[beam]]
+def cmb_and_noise(plan: SmicaPlan, index: int, cmb: ComplexArray) -> Iterator[FloatArray]:
+    """Each channel's map of the sky `cmb`. All cells share a realization's draws."""
+    survey, streams = plan.survey, plan.streams.branch("study", index)
+    seen = cache(partial(survey.observe, cmb))
+    return (seen(twin) + survey.draw_noise(streams, channel) for channel, twin in enumerate(survey.twins))
 
 
-def simulated_b_modes(plan: SmicaPlan, index: int, cmb: CmbSky) -> ComplexArray:
-    """The B modes [r, channel, lm] of CMB and noise. The steps are linear, so foregrounds add afterwards."""
-    per_channel = enumerate(cmb_and_noise(plan, index, cmb))
-    return np.swapaxes(
-        [[plan.survey.b_modes(qu, channel) for qu in maps] for channel, maps in per_channel], 0, 1
-    )
+def simulated_b_modes(plan: SmicaPlan, index: int, cmb: CmbSky) -> dict[float, ComplexArray]:
+    """The B modes [channel, lm] of CMB and noise by r. The steps are linear, so more tensors add afterwards."""
+    survey, (first, *others) = plan.survey, plan.run.cmb.r
+    maps = cmb_and_noise(plan, index, cmb.at(first))
+    modes = np.array([survey.b_modes(qu, channel) for channel, qu in enumerate(maps)])
+    tensors = cache(lambda channel: survey.b_modes(survey.observe(cmb.tensor, channel), channel))
+    return {first: modes} | {
+        r: modes + (r**0.5 - first**0.5) * np.array([*map(tensors, survey.twins)]) for r in others
+    }
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Study:
     def _begin(self, index: int) -> Iterator[CellFit]:
         """Simulate one sky, and find its peak in every cell. No alm but the residual's outlive this."""
         plan, survey, cmb = self.plan, self.plan.survey, cmb_of(self.plan, index)
-        simulated = dict(zip(plan.run.cmb.r, simulated_b_modes(plan, index, cmb), strict=True))
+        simulated = simulated_b_modes(plan, index, cmb)
         inputs = {r: survey.true_b_modes(cmb.at(r)[1]) for r in simulated}
         for cell in plan.cells:
             alm = (simulated[cell.r] + plan.fixed_modes[cell.sky])[plan.bands[cell.bands]]

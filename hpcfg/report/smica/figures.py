@@ -86,8 +86,8 @@ def stability(data: Summary) -> Figure:
     figure, ((axes,),) = _panels(1, 1)
     colours = ["C3" if row["flagged"] else "C0" for row in rows]
     axes.axhspan(-1, 1, color="0.9")
-    axes.scatter([row["name"] for row in rows], [row["sigmas"] for row in rows], c=colours)
-    axes.tick_params(axis="x", labelrotation=45)
+    axes.scatter(range(len(rows)), [row["sigmas"] for row in rows], c=colours)
+    axes.set_xticks(range(len(rows)), [row["name"] for row in rows], rotation=45, ha="right", parse_math=False)
     axes.set(
         xlabel="left out",
         ylabel="shift of r [σ]",
@@ -103,7 +103,8 @@ def eb_correlations(results: h5py.File, summary: Summary) -> Figure:
     for channel, (axes, name) in enumerate(zip(grid.flat, names, strict=False)):
         _band(axes, ell, simulated[..., channel], color="0.5", label="simulations")
         axes.plot(ell, results["checks/eb_correlation"][:, channel], "oC3", label="data")
-        axes.set(title=name, xlabel="ℓ", ylabel="EB / √(EE BB)" * (channel % 3 == 0))
+        axes.set_title(name, parse_math=False)
+        axes.set(xlabel="ℓ", ylabel="EB / √(EE BB)" * (channel % 3 == 0))
     for axes in grid.flat[len(names) :]:
         axes.remove()
     return _with_legend(figure)
