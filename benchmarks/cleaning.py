@@ -20,7 +20,8 @@ def pure_b(nside, lmax, *, prepared):
     """pymaster prepares the mask anew for each map, and cannot be told not to."""
     import pymaster
 
-    mask = hpcfg.apodize(np.abs(hp.pix2vec(nside, np.arange(12 * nside**2))[2]) > 0.6, 6)
+    latitude = np.abs(hp.pix2ang(nside, np.arange(12 * nside**2), lonlat=True)[1])
+    mask = np.sin(np.pi / 2 * np.clip((latitude - 37) / 6, 0, 1)) ** 2
     qu, calls = np.random.default_rng(0).standard_normal((2, mask.size)), count()
 
     def with_hpcfg():
@@ -32,7 +33,7 @@ def pure_b(nside, lmax, *, prepared):
         ).get_alms()
 
     label = f"Pure B of one map, Nside {nside} to ell {lmax}, under {'the last' if prepared else 'a new'} mask"
-    return race(label, with_hpcfg, with_pymaster, repeats=3)
+    return race(label, with_hpcfg, with_pymaster, repeats=2 if nside > 512 else 5)
 
 
 def cleaned_map():
@@ -98,4 +99,6 @@ def rows():
     yield pure_b(512, 400, prepared=True)
     yield pure_b(256, 511, prepared=True)
     yield pure_b(512, 400, prepared=False)
+    yield pure_b(2048, 400, prepared=True)
+    yield pure_b(2048, 400, prepared=False)
     yield cleaned_map()

@@ -5,12 +5,12 @@ from time import process_time
 import jax
 import numpy as np
 from blackjax.diagnostics import effective_sample_size
-from sampling import with_paper
+from sampling import gradient_rate, with_paper
 from simulation import calibrated, with_healpy
-from timing import Row, duration, fastest
+from timing import Row, duration, fastest, transform_share
 
 from hpcfg.campaign.smica.plan import plan_smica
-from hpcfg.campaign.smica.study import calibrate
+from hpcfg.campaign.smica.study import calibrate, cmb_of, simulated_b_modes
 from hpcfg.files.runfile import load_run
 from hpcfg.files.schema import SmicaRun
 
@@ -25,22 +25,25 @@ def rows():
     start = process_time()
     (record,) = study.realize([1])
     ours, calibrations = process_time() - start, run.calibration_realizations / run.realizations
-    ours += calibrations * fastest(lambda: calibrate(plan, 0), repeats=2)[0]
+    jobs = [lambda: calibrate(plan, 0), lambda: simulated_b_modes(plan, 0, cmb_of(plan, 0))]
+    seconds = np.multiply([calibrations, 1], fastest(*jobs, repeats=2))
+    ours, transforms = ours + seconds[0], seconds @ [*map(transform_share, jobs)]
 
     per_channel = fastest(lambda: with_healpy(plan), repeats=1)[0] / len(plan.survey.channels)
     observations = {cell.observation: len(plan.bands[cell.bands]) for cell in plan.cells}
     as_run = equal = per_channel * (sum(observations.values()) + calibrations * len(plan.survey.channels))
-    compiled = set()
+    floor, rates = transforms, {}
     for cell in plan.cells:
         covariance, ess = (record[f"cells/{cell.name}/{key}"] for key in ("covariance", "ess"))
         bands, n_fg = study.band_powers(cell.bands, covariance, cell.choice)
         with jax.enable_x64():
-            if (cell.bands, n_fg) not in compiled:
-                compiled.add((cell.bands, n_fg))
-                with_paper(bands, n_fg, 0)
+            if (cell.bands, n_fg) not in rates:
+                rates[cell.bands, n_fg] = gradient_rate(bands, n_fg)
+                with_paper(bands, n_fg, 0)  # compiles
             start = process_time()
             draws = with_paper(bands, n_fg, 1)
             seconds = process_time() - start
+        floor += run.fit.chains * (run.fit.warmup + run.fit.draws) / rates[cell.bands, n_fg]
         # A stuck chain would need no end of time, so it is credited with a twentieth of its draws at least.
         lengthening = ess / np.fmax(float(effective_sample_size(draws)), draws.size / 20)
         as_run, equal = as_run + seconds, equal + seconds * (WARMUP_SHARE + (1 - WARMUP_SHARE) * lengthening)
@@ -50,5 +53,5 @@ def rows():
             duration(ours),
             duration(theirs),
             f"{theirs / ours:.0f}x",
-            "",
+            duration(floor),
         )

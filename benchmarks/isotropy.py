@@ -3,7 +3,7 @@
 import ducc0
 import healpy as hp
 import numpy as np
-from timing import Row, duration, fastest, transform_share
+from timing import Row, beside_floor, duration, fastest, transform_share
 
 from hpcfg.biposh import Estimator
 from hpcfg.campaign.biposh.plan import plan_biposh
@@ -42,14 +42,7 @@ def weighted(ell, taper, max_L):
 
 def simulation(label, *overrides):
     simulator = Simulator(plan_biposh(load_run(BiposhRun, "biposh-demo", overrides)))
-    (seconds,), share = fastest(lambda: simulator(0), repeats=4), transform_share(lambda: simulator(0))
-    return Row(
-        f"One BipoSH simulation, {label}",
-        duration(seconds),
-        "",
-        f"{1 / share:.2f}x its floor",
-        duration(seconds * share),
-    )
+    return beside_floor(f"One BipoSH simulation, {label}", lambda: simulator(0))
 
 
 def discs(top, nside):

@@ -104,25 +104,30 @@ def gradient_rate(bands, n_fg, count=20_000):
         )
 
 
-def row(sky, bands, n_fg, count):
-    plan = demo_plan(f"sky.name={sky}", f"instrument.bands={bands}")
+def row(label, n_fg, count, *overrides, channels=None):
+    plan = demo_plan(*overrides, channels=channels)
     study = calibrated(plan)
     (foregrounds,) = plan.fixed_modes.values()
     alms = (
         simulated_b_modes(plan, index, cmb_of(plan, index))[plan.run.cmb.r[0]] + foregrounds
         for index in range(count)
     )
-    skies = [study.calibrations[bands].band_powers(plan.survey.band_powers(alm)) for alm in alms]
+    skies = [study.calibrations[plan.cells[0].bands].band_powers(plan.survey.band_powers(alm)) for alm in alms]
     with jax.enable_x64():
         (ours, mean, sigma), (theirs, their_mean, _) = (
             measure(each, skies, n_fg) for each in (with_hpcfg, with_paper)
         )
     # With faint components the priors differ, and so may the posteriors.
     assert n_fg > 2 or np.all(np.abs(mean - their_mean) < 0.5 * sigma), "the two samplers disagree"
-    label = f"Effective samples of r, {n_fg} components, {sky} sky, {bands} bands"
+    label = f"Effective samples of r, {n_fg} components, {label}"
     floor = f"{gradient_rate(skies[0], n_fg):,.0f} gradients/s"
     return Row(label, f"{ours:,.0f} /s", f"{theirs:,.1f} /s", f"{ours / theirs:.0f}x", floor)
 
 
 def rows():
-    return (row(*case) for case in [("low", "split", 2, 4), ("high", "split", 4, 3)])
+    yield row("low sky", 2, 4)
+    yield row("5 channels", 2, 3, channels=5)
+    yield row("15 channels", 2, 2, channels=15)
+    yield row("20 bins", 2, 2, f"fit.bin_edges={list(range(30, 231, 10))}")
+    yield row("high sky", 4, 3, "sky.name=high")
+    yield row("medium sky, non-split bands", 4, 2, "sky.name=medium", "instrument.bands=non-split")

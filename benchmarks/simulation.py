@@ -1,21 +1,34 @@
 """One realization, from random numbers to band powers, beside the same steps in healpy."""
 
+from dataclasses import replace
 from itertools import combinations_with_replacement, pairwise
 
 import healpy as hp
 import numpy as np
-from timing import race
+from timing import beside_floor, race
 
+from hpcfg.campaign.skies import cmb_spectra
+from hpcfg.campaign.smica.patch import Coverage
 from hpcfg.campaign.smica.plan import plan_smica
 from hpcfg.campaign.smica.study import CALIBRATION_FIELDS, Study, calibrate, cmb_of, simulated_b_modes
 from hpcfg.files.runfile import load_run
-from hpcfg.files.schema import SmicaRun
+from hpcfg.files.schema import ChannelTable, SmicaRun
 from hpcfg.sky.noise import noise_spectrum
-from hpcfg.smica.survey import FAINT_BEAM
+from hpcfg.smica.survey import FAINT_BEAM, Survey
 
 
-def demo_plan(*overrides):
-    return plan_smica(load_run(SmicaRun, "smica-demo", ["cmb.r=0.003", *overrides]))
+def demo_plan(*overrides, channels=None):
+    """With a number of `channels`, those replace CMB-S4's."""
+    run = load_run(SmicaRun, "smica-demo", ["cmb.r=0.003", *overrides])
+    if channels:
+        tables = [
+            ChannelTable(
+                frequency_ghz=ghz, fwhm_arcmin=2200 / ghz, depth_uk_arcmin=1 + 4 * np.log(ghz / 110) ** 2
+            )
+            for ghz in np.geomspace(30, 280, channels)
+        ]
+        run = run.model_copy(update={"instrument": None, "channel": tables})
+    return plan_smica(run)
 
 
 def calibrated(plan):
@@ -52,13 +65,37 @@ def with_healpy(plan):
     return covariance / np.mean(window**2)
 
 
-def row(label, *overrides):
-    plan = demo_plan(*overrides)
+def row(label, *overrides, channels=None):
+    plan = demo_plan(*overrides, channels=channels)
     # Different draws, so that the two can agree only roughly.
     ratio = np.einsum("qii->qi", with_hpcfg(plan)) / np.einsum("qii->qi", with_healpy(plan))
     assert abs(np.median(ratio) - 1) < 0.15
     return race(
-        f"Simulation to band powers, {label}", lambda: with_hpcfg(plan), lambda: with_healpy(plan), repeats=3
+        f"Simulation to band powers, {label}",
+        lambda: with_hpcfg(plan),
+        lambda: with_healpy(plan),
+        repeats=7 if plan.geometry.nside < 256 else 2,
+    )
+
+
+def finest():
+    """The plan is put together here, to spare it a foreground sky, which is not timed."""
+    plan = demo_plan(channels=5)
+    coverage = Coverage.of(plan.run.model_copy(update={"nside": 2048}))
+    geometry, (window, _) = coverage.geometry, coverage.window(coverage.hits >= 0)
+    spectra = cmb_spectra(geometry.lmax).delensed(plan.run.cmb.a_lens)
+    maps = {"smoothing": geometry.pixel_window(2048), "hits": coverage.hits * (window > 0), "window": window}
+    survey = Survey.build(
+        plan.survey.channels,
+        **maps,
+        edges=plan.survey.edges,
+        method="template",
+        spectra=spectra,
+        streams=plan.streams,
+    )
+    plan = replace(plan, survey=survey, spectra=spectra)
+    return beside_floor(
+        "Simulation to band powers, 5 channels at Nside 2048", lambda: with_hpcfg(plan), repeats=1
     )
 
 
@@ -67,3 +104,6 @@ def rows():
     yield row("the same at Nside 512", "nside=512")
     yield row("a third of the sky, Nside 128", "patch.scan_deg=[240, 35]", "patch.dec_deg=-30")
     yield row("ell to 400 in 20 bins, Nside 256", f"fit.bin_edges={list(range(20, 401, 19))}")
+    yield row("5 channels", channels=5)
+    yield row("15 channels on the whole sky", "patch={latitude_deg=0}", channels=15)
+    yield finest()

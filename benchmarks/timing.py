@@ -38,3 +38,8 @@ def race(work, ours, theirs, repeats=5):
     return Row(
         work, duration(mine), duration(other), f"{other / mine:.1f}x", duration(mine * transform_share(ours))
     )
+
+
+def beside_floor(work, job, repeats=4):
+    (seconds,), share = fastest(job, repeats=repeats), transform_share(job)
+    return Row(work, duration(seconds), "", f"{1 / share:.2f}x its floor", duration(seconds * share))

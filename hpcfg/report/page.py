@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from dataclasses import dataclass
 from math import floor, log10
 from pathlib import Path
@@ -10,6 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 MILLI = 1e3  # r is shown in thousandths
+_SUBSCRIPT = re.compile(r"(?<=[rDN])_(eff|ℓ|L)\b")  # as the captions have to write it
 
 
 class Alarm(str):
@@ -26,6 +28,9 @@ class Picture:
     def render(self, pdf: Path) -> str:
         """Save it for a paper, and return it as a data URI for the page."""
         png = io.BytesIO()
+        for axes in self.figure.axes:
+            for label in (axes.xaxis.label, axes.yaxis.label):
+                label.set_text(_SUBSCRIPT.sub(r"$_\\mathrm{\1}$", label.get_text()))
         self.figure.savefig(png, format="png", dpi=110)
         self.figure.set_layout_engine(None)  # laying it out again would take as long as drawing it
         with rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3

@@ -134,7 +134,7 @@ def _figure(
         if view.star:
             axes.plot(*view.star, "*", color="white", markeredgecolor="black", markersize=11)
         decades = np.log10(np.divide(*drawn.get_clim()[::-1])) if isinstance(norm, LogNorm) else 0
-        ticks = LogLocator(subs=(1, 3) if decades < 3 else (1,)) if decades else MaxNLocator(5)
+        ticks = LogLocator(subs=(1, 2, 5) if decades < 2 else (1,)) if decades else MaxNLocator(5)
         bar = figure.colorbar(
             drawn, location="top", shrink=0.8, aspect=30, label=panel.label, ticks=ticks, format="%.3g"
         )

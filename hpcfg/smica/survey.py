@@ -66,9 +66,8 @@ class Survey:
             separation = PureB.under(window)
         else:
             cleaning = TemplateCleaning.under(window, _band_limit(edges, lmax).size - 1)
-            e_power = spectra.scalar[0] * (responses * transfers)[deepest(channels)] ** 2
-            rng = streams.generator("slope")
-            e_modes = (draw_alm(rng, e_power[None]) for _ in range(SLOPE_SKIES))
+            rng, response = streams.generator("slope"), (responses * transfers)[deepest(channels)]
+            e_modes = (_smoothed(draw_alm(rng, spectra.scalar[:1]), response) for _ in range(SLOPE_SKIES))
             separation = cleaning.fitted_to(cleaning.grid.synthesize(e, spin=2) for e in e_modes)
         crop = separation.grid.crop
         own = {channel: crop(each) for channel, each in (own_hits or {}).items()}
@@ -128,9 +127,7 @@ class Survey:
 
     def observe(self, alm: ComplexArray, channel: int) -> FloatArray:
         """The noise-free map of the sky `alm` [(E, B), lm]."""
-        response = self.responses[channel] * self.transfers[channel]
-        seen = int(np.flatnonzero(response > NEGLIGIBLE_BEAM)[-1])  # on fine maps, far below their band limit
-        return self.grid.synthesize(filter_alm(resize(alm, min(seen, lmax_of(alm))), response), spin=2)
+        return self.grid.synthesize(_smoothed(alm, self.responses[channel] * self.transfers[channel]), spin=2)
 
     def draw_noise(self, streams: Streams, channel: int) -> FloatArray:
         """A channel draws the same noise whichever other frequencies are simulated with it."""
@@ -202,6 +199,12 @@ class Survey:
             inside = (low <= ell) & (ell < high)
             mixed[..., inside] = matrix @ alm[..., inside]
         return mixed
+
+
+def _smoothed(alm: ComplexArray, response: FloatArray) -> ComplexArray:
+    """Up to where the response ends, which on fine maps is far below their band limit."""
+    last = int(np.flatnonzero(response > NEGLIGIBLE_BEAM)[-1])
+    return filter_alm(resize(alm, min(last, lmax_of(alm))), response)
 
 
 def _band_limit(edges: Sequence[int], resolved: int) -> FloatArray:

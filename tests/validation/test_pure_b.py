@@ -50,3 +50,19 @@ def test_band_powers_agree_with_pymaster(mask, published_spectra, reference_env,
     )
     print(ratio)
     np.testing.assert_allclose(ratio, 1, atol=0.02)
+
+
+def test_pymaster_leaks_more_at_the_settings_that_the_benchmark_times(
+    mask, published_spectra, reference_env, tmp_path
+):
+    scalar, tensor = published_spectra
+    e = gaussian_alm(0, scalar[1, : 3 * NSIDE])
+    np.save(tmp_path / "mask.npy", mask)
+    np.save(tmp_path / "qu.npy", qu_maps(e, 0 * e, NSIDE))
+    fastest = PYMASTER.replace("True", "True, n_iter=0, n_iter_mask=0, lmax=400, lmax_mask=400")
+    launch("python", "-c", fastest, cwd=tmp_path, bin_folder=reference_env)
+    r_leaked = (
+        band_variances(np.load(tmp_path / "cl.npy")).sum() / np.mean(mask**2) / band_variances(tensor[2]).sum()
+    )
+    print(f"r = {r_leaked:.2g}")
+    assert r_leaked > 1e-5

@@ -38,7 +38,8 @@ def anisotropy_spectra(results: h5py.File, names: Sequence[str]) -> Figure:
             if key in group and (key == "spectrum" or colour == 0):
                 right.plot(L, (group[key][1:] - null) / scatter, style, color=f"C{colour}", label=label)
     right.set(xlabel="L", ylabel="excess over CN [σ per L]")
-    right.set_yscale("symlog", linthresh=10, linscale=2)
+    if right.get_ylim()[1] > 30:
+        right.set_yscale("symlog", linthresh=10, linscale=2)
     return _with_legends(figure)
 
 
@@ -122,10 +123,10 @@ def trials(group: h5py.Group) -> Figure:
 
 
 def _figure() -> Figure:
-    return Figure((11, 3.8), layout="constrained")
+    return Figure((11, 4.2), layout="constrained")
 
 
 def _with_legends(figure: Figure) -> Figure:
     for axes in figure.axes:
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=8, ncols=3, frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.17))
     return figure

@@ -32,8 +32,8 @@ def verdict(summary: Summary) -> Iterator[str]:
     if patch := summary.get("cleanest_patch"):
         yield (
             f"The cleanest patch lies at {_frame(summary) or 'map'} coordinates {position(patch, summary)}. "
-            f"Smoothed over {patch['fwhm_deg']:g}°, it has r_eff = {patch['r_eff']:.3g} ± "
-            f"{patch['sigma']:.2g}, "
+            f"Smoothed over {patch['fwhm_deg']:g}°, it has r_eff = "
+            f"{with_error(patch['r_eff'], patch['sigma'])}, "
             f"and under {patch['limit']:.3g} at 95%. That limit allows for its being picked from the whole map."
         )
     elif "r95_min" in lead:

@@ -75,6 +75,8 @@ def data_spectra(results: h5py.File) -> Figure:
     frequencies = data["frequencies"][()]
     for channel, style in _channel_styles(frequencies):
         draw(by_channel, np.tile(np.eye(frequencies.size)[channel], (ell.size, 1)), **style)
+    if lensing := results.get("calibration/custom/lensing"):
+        cleaned.plot(ell, to_dl * lensing, "k:", label="lensing alone")
     cleaned.set(title="the cleaned map", xlabel="ℓ", ylabel=D_ELL)
     by_channel.set(title="each channel", xlabel="ℓ", ylabel=D_ELL, yscale="log")
     by_channel.set_ylim(bottom=np.abs(to_dl[:, None] * np.einsum("qii->qi", model - noise)).min() / 3)

@@ -28,16 +28,16 @@ def smica_page(results: h5py.File, summary: Summary) -> Page:
             )
         )
         tables += check_tables(data)
-    if "residual/significance" in results:
-        panel = Panel(results["residual/significance"][()], "local excess [σ]", "signed")
-        caption = "Where the cleaned map follows the foregrounds. Chance alone reaches about 3σ somewhere."
-        pictures.append(Picture(sky_figure([panel], summary["coordinates"]), caption))
     if data and not data.get("blinded"):
         pictures.append(Picture(figures.data_posterior(results, data), "The posterior of r from the data."))
         caption = (
             "The data's band powers less their noise, with the fit as lines. Errors are the fitted model's."
         )
         pictures.append(Picture(figures.data_spectra(results), caption))
+    if "residual/significance" in results:
+        panel = Panel(results["residual/significance"][()], "local excess [σ]", "signed")
+        caption = "Where the cleaned map follows the foregrounds. Chance alone reaches about 3σ somewhere."
+        pictures.append(Picture(sky_figure([panel], summary["coordinates"]), caption))
     if data and data.get("checks"):
         caption = "The shift of r with each channel and each bin left out, against that of the simulations."
         pictures.append(Picture(figures.stability(data), caption))

@@ -39,7 +39,7 @@ def verdict(summary: Summary) -> list[str]:
         others = [sentence for sentence in sentences if sentence not in alarms]
         return [
             headline,
-            Alarm(f"Do NOT trust r yet: {len(alarms)} of the checks raise an alarm."),
+            Alarm(f"Do NOT trust r yet: the checks raise {len(alarms)} alarm(s)."),
             *alarms,
             *others,
         ]
@@ -174,7 +174,7 @@ def _study_verdict(summary: Summary) -> list[str]:
         if off := [cell for cell in cells if sign * (cell["r_scatter"] / cell["sigma_mean"] - 1) > tolerance]:
             sentences.append(tone(f"σ is {word} than the scatter in {among(off)}."))
     if all(abs(cell["r_scatter"] / cell["sigma_mean"] - 1) <= tolerance for cell in cells):
-        sentences.append("Their scatter agrees with σ.")
+        sentences.append("The simulated scatter of r agrees with σ.")
     if summary["mode_count"] == "paper":
         sentences.append("Modes are counted as in the paper, which overstates σ on a tapered patch.")
     intervals = ("interval_68_mean", "profile_68_mean", "sigma_mean")
