@@ -22,7 +22,7 @@ def pure_b(nside, lmax, *, prepared):
 
     latitude = np.abs(hp.pix2ang(nside, np.arange(12 * nside**2), lonlat=True)[1])
     mask = np.sin(np.pi / 2 * np.clip((latitude - 37) / 6, 0, 1)) ** 2
-    qu, calls = np.random.default_rng(0).standard_normal((2, mask.size)), count()
+    qu, calls = np.random.default_rng(0).standard_normal((2, mask.size)), count(1)
 
     def with_hpcfg():
         return hpcfg.b_modes(qu, mask if prepared else mask * 0.99 ** next(calls), lmax=lmax)

@@ -32,7 +32,7 @@ def before(function, name_of):
 
 job.bind = before(job.bind, lambda _: "start")
 job.Job._enter = before(job.Job._enter, lambda arguments: arguments[1])
-writer._write_row = before(writer._write_row, lambda _: "row")
+writer._write_rows = before(writer._write_rows, lambda _: "row")
 main()
 """
 

@@ -19,6 +19,7 @@ from hpcfg.files.results import FORMAT_VERSION, RESULTS, Record, storable
 from hpcfg.parallel.world import World
 
 DATASET_BYTES = 2048  # allowed for the header of each
+BLOCK_BYTES = 16 << 20  # of the records that a rank writes at a time
 
 
 def write_results(world: World, ledger: Ledger, reduced: Record, confirm: Callable[[], None]) -> None:
@@ -77,11 +78,13 @@ def _write(writers: World, file: h5py.File, ledger: Ledger, reduced: Record) -> 
         datasets = {
             path: _create(file, path, (rows[stage], *row.shape), row.dtype) for path, row in layout.items()
         }
-        for first in range(0, rows[stage], writers.size):
-            index = first + writers.rank
-            record = ledger.read(stage, index) if index < rows[stage] else {}
+        fitting = BLOCK_BYTES // sum(row.blank().nbytes for row in layout.values())
+        block = max(min(fitting, -(-rows[stage] // writers.size)), 1)
+        for start in range(0, rows[stage], block * writers.size):
+            first = start + block * writers.rank
+            records = [ledger.read(stage, index) for index in range(first, min(first + block, rows[stage]))]
             for path, dataset in datasets.items():
-                _write_row(dataset, index, record.get(path), collective=writers.size > 1)
+                _write_rows(dataset, first, [record[path] for record in records], collective=writers.size > 1)
     file.close()
 
 
@@ -91,18 +94,16 @@ def _create(file: h5py.File, path: str, shape: tuple[int, ...], dtype: np.dtype)
     return dataset
 
 
-def _write_row(dataset: h5py.Dataset, index: int, row: Array | None, *, collective: bool) -> None:
-    """A rank with no row still has to take part, which h5py's slicing would skip."""
-    shape = (1, *dataset.shape[1:])
+def _write_rows(dataset: h5py.Dataset, first: int, rows: list[Array], *, collective: bool) -> None:
+    """A rank with no rows still has to take part, which h5py's slicing would skip."""
+    shape = (max(len(rows), 1), *dataset.shape[1:])
     memory, disk = h5py.h5s.create_simple(shape), dataset.id.get_space()
-    if row is None:
+    if rows:
+        disk.select_hyperslab((first,) + (0,) * (dataset.ndim - 1), shape)
+    else:
         memory.select_none()
         disk.select_none()
-    else:
-        disk.select_hyperslab((index,) + (0,) * (dataset.ndim - 1), shape)
     transfer = h5py.h5p.create(h5py.h5p.DATASET_XFER)
     if collective:
         transfer.set_dxpl_mpio(h5py.h5fd.MPIO_COLLECTIVE)
-    dataset.id.write(
-        memory, disk, np.ascontiguousarray(0 if row is None else row, dataset.dtype), dxpl=transfer
-    )
+    dataset.id.write(memory, disk, np.ascontiguousarray(rows or 0, dataset.dtype), dxpl=transfer)

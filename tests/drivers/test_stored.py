@@ -1,6 +1,8 @@
 """Folders that earlier releases wrote. The files in tests/stored are never made again."""
 
+import json
 import lzma
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -15,13 +17,15 @@ KEPT_SETTINGS = {
 A_RESULT = {"smica": "cells/low_non-split_r0_hybrid2/covariance", "biposh": "estimators/F2/chance_lm"}
 
 
+def unpacked(name, parent):
+    (old := parent / "old").mkdir()
+    (old / "results.h5").write_bytes(lzma.decompress((ROOT / "tests/stored" / f"{name}.h5.xz").read_bytes()))
+    return old
+
+
 @pytest.mark.parametrize("campaign", ["smica", "biposh"])
 def test_a_folder_of_0_1_0_is_reported_and_extended(tmp_path, campaign):
-    old = tmp_path / "old"
-    old.mkdir()
-    (old / "results.h5").write_bytes(
-        lzma.decompress((ROOT / "tests/stored" / f"{campaign}-0.1.0.h5.xz").read_bytes())
-    )
+    old = unpacked(f"{campaign}-0.1.0", tmp_path)
     launch("hpcfg", "report", old)
     assert_outputs_complete(old)
     before, rerun = (
@@ -35,3 +39,17 @@ def test_a_folder_of_0_1_0_is_reported_and_extended(tmp_path, campaign):
     extended, fresh = (datasets(out)[A_RESULT[campaign]] for out in (old, tmp_path / "fresh"))
     np.testing.assert_array_equal(extended[: len(before)], before)
     np.testing.assert_allclose(extended, fresh, atol=1e-5 * np.abs(fresh).max())
+
+
+@pytest.mark.parametrize("campaign", ["smica", "biposh"])
+def test_a_folder_of_0_2_0_is_extended_with_no_change_to_what_it_holds(tmp_path, campaign):
+    old = unpacked(f"{campaign}-0.2.0", tmp_path)
+    launch("hpcfg", "report", old)
+    assert_outputs_complete(old)
+    before = datasets(old)
+    launch("hpcfg", campaign, old / "run.toml", "--out", old, "--set=realizations=5")
+    after = datasets(old)
+    assert before.keys() <= after.keys()
+    for path in chain(*json.loads(before["stages"]).values()):
+        np.testing.assert_array_equal(after[path][: len(before[path])], before[path])
+    assert len(after[A_RESULT[campaign]]) == 5

@@ -72,7 +72,15 @@ def test_bandpass_tables_read_the_same_however_they_are_saved(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["90;0,5\n95;1,0\n", "90,5 0,5\n95,5 1,0\n", "9e10 1\n1e11 1\n", "GHz response\n"]
+    "text",
+    [
+        "90;0,5\n95;1,0\n",
+        "90,5 0,5\n95,5 1,0\n",
+        "9e10 1\n1e11 1\n",
+        "GHz response\n",
+        "90\n95\n",
+        *(f"{gap},0.5\n95,1\n100,0.5\n" for gap in ("NaN", "n/a", "", "#DIV/0!")),
+    ],
 )
 def test_doubtful_bandpass_tables_are_refused(tmp_path, text):
     (tmp_path / "band.txt").write_text(text)

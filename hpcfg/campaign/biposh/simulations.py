@@ -36,8 +36,7 @@ class Simulations:
     noise: list[PixelNoise]  # empty where the user's files bring it
     cmb_cl: Mapping[str, FloatArray]
     power_law: PowerLaw  # of the foreground's cross-power between the sides
-    # Evaluated once: a power can differ in its last bit from call to call, and P would amplify that.
-    drawn_cl: Mapping[str, FloatArray]
+    drawn_cl: Mapping[str, FloatArray]  # that power law, by field
     dust_shares: FloatArray  # each side's power [side, 1] over that cross-power
 
     @classmethod
