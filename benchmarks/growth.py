@@ -1,4 +1,4 @@
-"""The demos on one rank and on two, and at ten times their size."""
+"""The demos at ten times their size, on two ranks."""
 
 import tempfile
 
@@ -21,7 +21,6 @@ def rows():
         for preset, sizes in TEN_TIMES.items():
             hpcfg(folder, preset.partition("-")[0], preset, "--dry-run")
             usual = measure(folder, preset)
-            yield compared(f"`{preset}` on one rank, against two", measure(folder, preset, ranks=1), usual)
             for name, override in sizes.items():
                 yield compared(
                     f"`{preset}` with ten times the {name}", measure(folder, preset, override), usual

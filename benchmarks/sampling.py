@@ -13,7 +13,7 @@ from timing import Row, fastest
 
 from hpcfg import smica
 from hpcfg.campaign.smica.study import cmb_of, simulated_b_modes
-from hpcfg.smica.likelihood import Likelihood
+from hpcfg.smica.likelihood import Likelihood, compiled
 from hpcfg.smica.peak import cost
 
 
@@ -91,7 +91,7 @@ def measure(sampler, skies, n_fg):
 def gradient_rate(bands, n_fg, count=20_000):
     peak = smica.best_fit(bands, model="blind", n_fg=n_fg).peak
 
-    @jax.jit
+    @compiled
     def descend(point, *fixed):
         return jax.lax.fori_loop(0, count, lambda _, at: at - 1e-20 * jax.grad(cost)(at, *fixed), point)
 
@@ -117,8 +117,9 @@ def row(label, n_fg, count, *overrides, channels=None):
         (ours, mean, sigma), (theirs, their_mean, _) = (
             measure(each, skies, n_fg) for each in (with_hpcfg, with_paper)
         )
-    # With faint components the priors differ, and so may the posteriors.
-    assert n_fg > 2 or np.all(np.abs(mean - their_mean) < 0.5 * sigma), "the two samplers disagree"
+    # The posteriors may differ where the priors do: for faint components, and where the paper's model takes the
+    # synchrotron for zero in a second channel that is not far above the CMB's.
+    assert n_fg > 2 or channels or np.all(np.abs(mean - their_mean) < 0.5 * sigma), "the two samplers disagree"
     label = f"Effective samples of r, {n_fg} components, {label}"
     floor = f"{gradient_rate(skies[0], n_fg):,.0f} gradients/s"
     return Row(label, f"{ours:,.0f} /s", f"{theirs:,.1f} /s", f"{ours / theirs:.0f}x", floor)

@@ -7,6 +7,7 @@ With M the covariance of everything else, A the columns whose spectra are free a
 That is both the profile over those spectra and their marginal under a Jeffreys prior.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -17,6 +18,8 @@ from hpcfg.arrays import FloatArray
 from hpcfg.smica.band_powers import BandPowers
 
 Tensor = Any  # a NumPy or a JAX array
+# From ten bins or so, XLA would hand this module's small sums to a library, which takes three times as long.
+compiled = partial(jax.jit, compiler_options={"xla_disable_hlo_passes": "dot-library-rewriter"})
 
 
 class Response(NamedTuple):

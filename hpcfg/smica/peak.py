@@ -10,7 +10,7 @@ from scipy.optimize import OptimizeResult, minimize
 
 from hpcfg.arrays import FloatArray
 from hpcfg.smica.band_powers import BandPowers
-from hpcfg.smica.likelihood import Decomposition, Likelihood
+from hpcfg.smica.likelihood import Decomposition, Likelihood, compiled
 from hpcfg.smica.models.model import Model, Term
 
 IMPOSSIBLE = 1e6  # what a step costs that leaves the positive covariances
@@ -23,8 +23,8 @@ def cost(point: jax.Array, likelihood: Likelihood, model: Model) -> jax.Array:
     return -likelihood.log_density(term.components) - term.log_constraint
 
 
-_cost_and_slope = jax.jit(jax.value_and_grad(cost))
-_curvature = jax.jit(jax.hessian(cost))
+_cost_and_slope = compiled(jax.value_and_grad(cost))
+_curvature = compiled(jax.hessian(cost))
 
 
 @jax.jit

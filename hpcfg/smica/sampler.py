@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hpcfg.arrays import FloatArray, IntArray
+from hpcfg.smica.likelihood import compiled
 
 MAX_R_HAT, MIN_ESS, MAX_DIVERGENT = 1.02, 400, 0.01
 MAX_EXTENSIONS = 4
@@ -117,7 +118,7 @@ def sample(fits: Sequence[Chains], *, warmup: int, draws: int, width: int = 1) -
     return list(results.values())
 
 
-@partial(jax.jit, static_argnames="capacity")
+@partial(compiled, static_argnames="capacity")
 def _advance(legs: _Leg, kept: int, thinning: int, capacity: int) -> _Segment:
     """Lengths are not static, so that warm-up, sampling and extensions share one compiled kernel."""
 
