@@ -93,7 +93,8 @@ class Simulations:
             field: split.masked(draw_alm(streams.generator("foreground", field), spectrum))
             for field, spectrum in self.drawn_cl.items()
         }
-        return np.array([drawn[field] for field in fields]) * np.sqrt(self.dust_shares)
+        # These transforms have differed in the last bit between processes, which P would amplify.
+        return np.array([drawn[field] for field in fields], np.complex64) * np.sqrt(self.dust_shares)
 
     def cmb_and_noise_cl(self) -> tuple[FloatArray, FloatArray]:
         """The power [side, ell] of CMB and noise, and their cross-power."""

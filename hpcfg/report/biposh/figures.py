@@ -36,7 +36,13 @@ def anisotropy_spectra(results: h5py.File, names: Sequence[str]) -> Figure:
         }
         for key, (label, style) in curves.items():
             if key in group and (key == "spectrum" or colour == 0):
-                right.plot(L, (group[key][1:] - null) / scatter, style, color=f"C{colour}", label=label)
+                right.plot(
+                    L,
+                    (group[key][1:] - null) / np.where(scatter > 0, scatter, np.nan),
+                    style,
+                    color=f"C{colour}",
+                    label=label,
+                )
     right.set(xlabel="L", ylabel="excess over CN [σ per L]")
     if right.get_ylim()[1] > 30:
         right.set_yscale("symlog", linthresh=10, linscale=2)
