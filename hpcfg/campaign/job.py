@@ -2,6 +2,7 @@
 
 import json
 import operator
+import socket
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -123,7 +125,9 @@ class Job(Generic[RunT]):
         self._enter(WRITE)
         write_results(self.world, self.ledger, reduced, self._confirm)
         self._enter(REPORT)
-        with self.world.first(REPORTERS) as reporters:
+        # Another node's view of the folder may not show the new results.h5 yet.
+        hosts = self.world.gather(socket.gethostname())[:REPORTERS]
+        with self.world.first(len(list(takewhile(hosts[0].__eq__, hosts)))) as reporters:
             if reporters:
                 self._publish(reporters)
         own, *others = self.world.gather(peak_memory_gb())

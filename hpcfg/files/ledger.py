@@ -85,18 +85,24 @@ class Ledger:
 
     def stack(self, stage: str, count: int, group: str, names: Iterable[str]) -> dict[str, Array]:
         """Small datasets of a `group` in a finished stage, as [task, ...] by name. Absent ones are left out."""
-        layout = self.layouts[stage]
-        paths = {name: path for name in names if (path := f"{group}/{name}") in layout}
-        stacks = {path: np.repeat(layout[path].blank()[None], count, axis=0) for path in paths.values()}
+        paths = {name: path for name in names if (path := f"{group}/{name}") in self.layouts[stage]}
+        return dict(zip(paths, self.read_rows(stage, range(count), paths.values()).values(), strict=True))
+
+    def read_rows(self, stage: str, tasks: range, paths: Iterable[str]) -> dict[str, Array]:
+        """[task, ...] by path, for consecutive `tasks`."""
+        stacks = {
+            path: np.repeat(self.layouts[stage][path].blank()[None], len(tasks), axis=0) for path in paths
+        }
+        stored = range(tasks.start, min(tasks.stop, self.stored_rows.get(stage, 0)))
         with self._timed():
-            if stored := min(count, self.stored_rows.get(stage, 0)):
+            if stored:
                 with open_results(self.folder) as results:
                     for path in filter(results.__contains__, stacks):
-                        stacks[path][:stored] = results[path][:stored]
-            for index in range(stored, count):
+                        stacks[path][: len(stored)] = results[path][stored.start : stored.stop]
+            for index in tasks[len(stored) :]:
                 for path, value in unpack(self.entries[stage, index], stacks).items():
-                    stacks[path][index] = value
-        return {name: stacks[path] for name, path in paths.items()}
+                    stacks[path][index - tasks.start] = value
+        return stacks
 
     def clear_journal(self) -> None:
         """Call once results.h5 is written. Tasks beyond a gap are not in it, so they move to one file."""

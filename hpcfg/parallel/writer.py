@@ -4,7 +4,8 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import h5py
@@ -14,12 +15,13 @@ from hpcfg.arrays import Array
 from hpcfg.files.atomic import naming, partial_name, sync
 from hpcfg.files.journal import JOURNAL
 from hpcfg.files.ledger import Ledger
+from hpcfg.files.payload import Row
 from hpcfg.files.quantities import quantity_at
 from hpcfg.files.results import FORMAT_VERSION, RESULTS, Record, storable
 from hpcfg.parallel.world import World
 
 DATASET_BYTES = 2048  # allowed for the header of each
-BLOCK_BYTES = 16 << 20  # of the records that a rank writes at a time
+BLOCK_BYTES = 16 << 20  # about what a rank holds of the records at a time
 
 
 def write_results(world: World, ledger: Ledger, reduced: Record, confirm: Callable[[], None]) -> None:
@@ -78,14 +80,25 @@ def _write(writers: World, file: h5py.File, ledger: Ledger, reduced: Record) -> 
         datasets = {
             path: _create(file, path, (rows[stage], *row.shape), row.dtype) for path, row in layout.items()
         }
-        fitting = BLOCK_BYTES // sum(row.blank().nbytes for row in layout.values())
-        block = max(min(fitting, -(-rows[stage] // writers.size)), 1)
-        for start in range(0, rows[stage], block * writers.size):
-            first = start + block * writers.rank
-            records = [ledger.read(stage, index) for index in range(first, min(first + block, rows[stage]))]
-            for path, dataset in datasets.items():
-                _write_rows(dataset, first, [record[path] for record in records], collective=writers.size > 1)
+        for paths, block in _blocks(layout, -(-rows[stage] // writers.size)):
+            for start in range(0, rows[stage], block * writers.size):
+                first = start + block * writers.rank
+                mine = ledger.read_rows(stage, range(first, min(first + block, rows[stage])), paths)
+                for path, values in mine.items():
+                    _write_rows(datasets[path], first, values, collective=writers.size > 1)
     file.close()
+
+
+def _blocks(layout: Mapping[str, Row], share: int) -> Iterator[tuple[list[str], int]]:
+    """The datasets to read together, and how many rows at a time, for a rank that writes `share` rows.
+
+    A collective write takes milliseconds however small it is, so each dataset gets as few as memory allows.
+    """
+    sizes = {path: row.blank().nbytes for path, row in layout.items()}
+    ends = dict(zip(sizes, accumulate(sizes.values()), strict=True))
+    for _, group in groupby(sizes, lambda path: ends[path] * share // BLOCK_BYTES):
+        paths = list(group)
+        yield paths, max(min(share, 2 * BLOCK_BYTES // max(sum(sizes[path] for path in paths), 1)), 1)
 
 
 def _create(file: h5py.File, path: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
@@ -94,11 +107,11 @@ def _create(file: h5py.File, path: str, shape: tuple[int, ...], dtype: np.dtype)
     return dataset
 
 
-def _write_rows(dataset: h5py.Dataset, first: int, rows: list[Array], *, collective: bool) -> None:
+def _write_rows(dataset: h5py.Dataset, first: int, rows: Array, *, collective: bool) -> None:
     """A rank with no rows still has to take part, which h5py's slicing would skip."""
     shape = (max(len(rows), 1), *dataset.shape[1:])
     memory, disk = h5py.h5s.create_simple(shape), dataset.id.get_space()
-    if rows:
+    if len(rows):
         disk.select_hyperslab((first,) + (0,) * (dataset.ndim - 1), shape)
     else:
         memory.select_none()
@@ -106,4 +119,4 @@ def _write_rows(dataset: h5py.Dataset, first: int, rows: list[Array], *, collect
     transfer = h5py.h5p.create(h5py.h5p.DATASET_XFER)
     if collective:
         transfer.set_dxpl_mpio(h5py.h5fd.MPIO_COLLECTIVE)
-    dataset.id.write(memory, disk, np.ascontiguousarray(rows or 0, dataset.dtype), dxpl=transfer)
+    dataset.id.write(memory, disk, np.ascontiguousarray(rows if len(rows) else 0, dataset.dtype), dxpl=transfer)
