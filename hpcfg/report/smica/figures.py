@@ -16,19 +16,20 @@ from hpcfg.report.smica.verdict import model_label
 
 D_ELL = "D_ℓ [μK²]"
 REFERENCE_R = 1e-3
+MOST_CASES = 24
 LINE_STYLES = ("-", "--", ":", "-.")
 
 
 def posteriors(results: h5py.File, cells: list[Summary]) -> Figure:
-    """A row for each sky and a column for each input r; colours are models and dashes are bands."""
-    skies, inputs, bands = (_distinct(cells, key) for key in ("sky", "r_true", "bands"))
-    models = list(dict.fromkeys(map(model_label, cells)))
-    figure, grid = _panels(len(skies), len(inputs))
-    for cell in cells:
-        axes, group = (
-            grid[skies.index(cell["sky"]), inputs.index(cell["r_true"])],
-            results["cells"][cell["name"]],
-        )
+    """A panel for each sky and input r; colours are models and dashes are bands."""
+    cases = list(dict.fromkeys((cell["sky"], cell["r_true"]) for cell in cells))[:MOST_CASES]
+    bands, models = _distinct(cells, "bands"), list(dict.fromkeys(map(model_label, cells)))
+    columns = min(len(_distinct(cells, "r_true")), 4)
+    figure, grid = _panels(-(-len(cases) // columns), columns)
+    for axes in grid.flat[len(cases) :]:
+        axes.remove()
+    for cell in (cell for cell in cells if (cell["sky"], cell["r_true"]) in cases):
+        axes, group = grid.flat[cases.index((cell["sky"], cell["r_true"]))], results["cells"][cell["name"]]
         edges, density = group["r_edges"][()] * MILLI, group["stacked_posterior"][()]
         style = {
             "color": f"C{models.index(model_label(cell))}",

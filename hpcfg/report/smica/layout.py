@@ -65,7 +65,10 @@ def smica_page(results: h5py.File, summary: Summary) -> Page:
 
 def _study_pictures(results: h5py.File, summary: Summary) -> Iterator[Picture]:
     cells, frame, count = summary["cells"], summary["coordinates"], summary["realizations"]
-    caption = "Each cell's posteriors, averaged over realizations. Grey lines mark the input r."
+    caption = (
+        f"Posteriors averaged over realizations, in up to {figures.MOST_CASES} panels. Grey lines mark the "
+        "input r."
+    )
     yield Picture(figures.posteriors(results, cells), caption)
 
     window = np.where(results["window"][()] > 0, results["window"], np.nan)
